@@ -1,0 +1,57 @@
+"""Train classifiers from little data, with Dual Pattern Learning and Decision Propagation."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from twofold import functional as functional
+    from twofold.classifier.classifier import Classifier as Classifier
+    from twofold.classifier.classifier import load as load
+    from twofold.commands.demo import demo as demo
+    from twofold.commands.models import list_models as list_models
+    from twofold.commands.score import evaluate as evaluate
+    from twofold.commands.score import predict as predict
+    from twofold.commands.train import train as train
+    from twofold.errors import TwofoldError as TwofoldError
+    from twofold.methods.attach import attach_ as attach_
+    from twofold.methods.dpl import DPL as DPL
+    from twofold.methods.dpl import Mix as Mix
+    from twofold.methods.dpm import DPM as DPM
+    from twofold.methods.objective import Objective as Objective
+    from twofold.methods.sampler import LoadShuffleSplit as LoadShuffleSplit
+    from twofold.models.catalogue import create_model as create_model
+    from twofold.recipes.files import load_recipe as load_recipe
+
+# Names load on first use, so that `twofold --help` does not wait for torch.
+_HOMES = {
+    "Classifier": "classifier.classifier",
+    "DPL": "methods.dpl",
+    "DPM": "methods.dpm",
+    "LoadShuffleSplit": "methods.sampler",
+    "Mix": "methods.dpl",
+    "Objective": "methods.objective",
+    "TwofoldError": "errors",
+    "attach_": "methods.attach",
+    "create_model": "models.catalogue",
+    "demo": "commands.demo",
+    "evaluate": "commands.score",
+    "list_models": "commands.models",
+    "load": "classifier.classifier",
+    "load_recipe": "recipes.files",
+    "predict": "commands.score",
+    "train": "commands.train",
+}
+__all__ = ["functional"]
+__all__ += _HOMES
+
+
+def __getattr__(name: str) -> Any:
+    if name == "functional":
+        return import_module("twofold.functional")
+    if name in _HOMES:
+        return getattr(import_module(f"twofold.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'twofold' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

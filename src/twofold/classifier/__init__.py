@@ -1,0 +1,1 @@
+"""A trained model: saving, loading, predicting and scoring."""

@@ -1,0 +1,1 @@
+"""The public functions behind the commands. Each strings the other packages together."""

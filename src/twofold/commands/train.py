@@ -1,0 +1,168 @@
+"""`train`: from data to a run folder."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from twofold.classifier.classifier import Classifier
+from twofold.classifier.description import Attachments, Description
+from twofold.classifier.scoring import Score, score
+from twofold.commands.prepare import build_objective, decode_splits, settle_recipe
+from twofold.console import Progress, say, silenced
+from twofold.data.batches import Preprocessing
+from twofold.data.sources import StrPath, read_table
+from twofold.data.splits import choose_splits
+from twofold.data.table import Table, class_names
+from twofold.models.cost import count_parameters
+from twofold.recipes.files import load_recipe
+from twofold.recipes.recipe import Recipe
+from twofold.storage import read_json, write_json
+from twofold.training.checkpoint import History, load_checkpoint_, save_checkpoint
+from twofold.training.hardware import Hardware
+from twofold.training.loop import Trainer
+from twofold.training.run_folder import RunFolder
+
+OnEpoch = Callable[[dict[str, Any]], object]
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run. The scores are the last epoch's, and None where there is no such split."""
+
+    out: Path
+    recipe: Recipe
+    test: Score | None
+    validation: Score | None
+    history: History = field(repr=False)
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "Result":
+        metrics = read_json(folder.metrics)
+        test, validation = (metrics[s] and Score(**metrics[s]) for s in ("test", "validation"))
+        return cls(folder.path, load_recipe(folder.recipe), test, validation, metrics["history"])
+
+
+def train(
+    data: StrPath,
+    out: StrPath,
+    *,
+    recipe: StrPath | Recipe = "auto",
+    model: str | None = None,
+    method: str | None = None,
+    epochs: int | None = None,
+    per_class: int | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    resume: bool = False,
+    overwrite: bool = False,
+    quiet: bool = False,
+    on_epoch: OnEpoch | None = None,
+) -> Result:
+    """Train a classifier on `data`, and save it in the folder `out`.
+
+    `recipe` is `auto`, a built-in name, a TOML file or a `Recipe`. The next five arguments
+    override its parts, and `settings` any other, by dotted key: `{"dpl.alpha": 0.5}`.
+    `on_epoch` gets each entry of the history once that epoch is saved.
+    """
+    named = {"model": model, "method": method, "epochs": epochs, "seed": seed}
+    named["data.per_class"] = per_class
+    settings = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
+    folder = RunFolder(out)
+    with silenced(quiet), folder.claimed(resume=resume, overwrite=overwrite):
+        resuming = resume and folder.is_begun
+        if resume and not resuming:
+            say(f"{out} has no finished epoch to resume from, so this starts afresh")
+        table = read_table(data)
+        base = folder.recipe if resuming and recipe == "auto" else recipe
+        run = _Run(folder, table, settle_recipe(base, settings, table), device)
+        if resuming:
+            folder.require_same(*run.record)
+        if not (resuming and folder.is_finished):
+            run.fit(load_checkpoint_(folder.checkpoint, run.trainer) if resuming else [], on_epoch)
+        return Result.read(folder)
+
+
+class _Run:
+    """A run that is ready to train. Making one checks everything and writes nothing."""
+
+    def __init__(self, folder: RunFolder, table: Table, recipe: Recipe, device: str) -> None:
+        hardware = Hardware.choose(device, recipe.precision)
+        splits = choose_splits(table, recipe.data, recipe.seed)
+        classes = class_names(splits["train"])
+        objective = build_objective(recipe, len(classes))
+        recipe = replace(recipe, dpl=objective.dpl or recipe.dpl, dpm=objective.dpm or recipe.dpm)
+        self.data = decode_splits(splits, classes, recipe.input)
+        (pixels, self.fingerprints), labels = self.data["train"]
+        description = Description(
+            architecture=recipe.model,
+            attachments=Attachments(dpl=objective.dpl, dpm=objective.dpm),
+            classes=tuple(classes),
+            preprocessing=Preprocessing.measure(pixels, recipe.input),
+        )
+        self.folder, self.recipe = folder, recipe
+        self.record = recipe, self.fingerprints, labels, classes
+        self.trainer = Trainer(
+            objective, pixels, labels, description.preprocessing, recipe, hardware
+        )
+        self.classifier = Classifier(objective.model, description, hardware)
+
+    def fit(self, history: History, on_epoch: OnEpoch | None) -> None:
+        """Train the epochs that `history` lacks, saving after each, and finish the run."""
+        epochs, trainer, folder = self.recipe.epochs, self.trainer, self.folder
+        self._introduce(len(history))
+        progress = Progress(f"Epoch {len(history) + 1}/{epochs}", epochs, len(history))
+        with trainer.hardware.tuned(fixed_shapes=trainer.fixed_shapes), progress:
+            for epoch in range(len(history), epochs):
+                entry = trainer.run_epoch(epoch, progress.advance)
+                figures = f"loss {entry['loss']:.4f}"
+                if validation := self._score("validation"):
+                    entry["validation_accuracy"] = validation.accuracy
+                    figures += f", validation {validation.accuracy:.1%}"
+                progress.text = f"Epoch {min(epoch + 2, epochs)}/{epochs}, {figures}"
+                history.append(entry)
+                if epoch == 0:  # not sooner, so that a run that cannot start replaces nothing
+                    folder.begin(*self.record)
+                save_checkpoint(folder.checkpoint, trainer, history)
+                self._write_metrics(history)
+                if on_epoch:
+                    on_epoch(entry)
+            progress.line()
+            self._write_metrics(history, self._score("test"), self._score("validation"))
+        self.classifier.save(folder)
+        folder.checkpoint.unlink()
+
+    def _score(self, split: str) -> Score | None:
+        parts = [self.data[split]] if split in self.data else []
+        return score(self.classifier, parts, self.fingerprints, split)
+
+    def _write_metrics(
+        self, history: History, test: Score | None = None, validation: Score | None = None
+    ) -> None:
+        hardware = self.trainer.hardware
+        metrics = {
+            "test": test and asdict(test),
+            "validation": validation and asdict(validation),
+            "device": str(hardware.device),
+            "precision": hardware.precision,
+            "compiled": self.trainer.compiled is not None,
+            "history": history,
+        }
+        write_json(self.folder.metrics, metrics)
+
+    def _introduce(self, epochs_done: int) -> None:
+        recipe, trainer = self.recipe, self.trainer
+        channels, height, width = recipe.input.input_shape
+        counts = ", ".join(f"{len(labels):,} {split}" for split, (_, labels) in self.data.items())
+        form = f"{height}x{width} {'grey' if channels == 1 else 'colour'}"
+        say(f"Data: {len(self.classifier.classes)} classes; {counts}; as {form}")
+        parameters = count_parameters(trainer.model)
+        say(f"Model: {recipe.model}, {recipe.method}, {parameters:,} parameters")
+        say(
+            f"Training: {recipe.epochs} epochs of {recipe.optimizer.name} on "
+            f"{trainer.hardware.device} in {trainer.hardware.precision}, seed {recipe.seed}"
+            + ("; the first step compiles, which can take minutes" if trainer.compiled else "")
+        )
+        if epochs_done:
+            say(f"Resuming after epoch {epochs_done}")

@@ -1,0 +1,1 @@
+"""From sources to one table of samples, then decoding, splits and batches."""

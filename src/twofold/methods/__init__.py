@@ -1,0 +1,1 @@
+"""DPL and DPM, attached in place to a model that knows nothing of them. Needs only torch."""

@@ -1,0 +1,113 @@
+"""The DPM's two passes over a whole feature map, tuned for eager channels-last CPU tensors.
+
+They equal `planes.add_planes` and a mean, touch the map once in each direction, and take few
+operator calls, which matters as much: a narrow ResNet's convolution lasts under a millisecond.
+"""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from twofold.methods.planes import Geometry, live_taps
+
+
+def suits(features: Tensor) -> bool:
+    """Whether to use these kernels. Compilers and exporters need the plain expressions."""
+    return (
+        not (torch.compiler.is_compiling() or torch.jit.is_tracing())  # type: ignore[attr-defined]
+        and features.is_cpu
+        and features.dtype != torch.float16  # its sums over a map can overflow
+        and features.is_contiguous(memory_format=torch.channels_last)
+    )
+
+
+class _Bags(NamedTuple):
+    """Sums of chosen rows within each sample, through `embedding_bag`.
+
+    That reads a bfloat16 map four times as fast as a matrix product with the same result does.
+    """
+
+    indices: Tensor
+    offsets: Tensor
+
+    @classmethod
+    def of(cls, members: Tensor, batch: int) -> "_Bags":
+        """`members` is `(bags, rows)`, and says which rows of a sample go into each bag."""
+        indices = members.nonzero()[:, 1] + members.shape[1] * torch.arange(batch)[:, None]
+        sizes = members.sum(1).repeat(batch)
+        return cls(indices.flatten().int(), (sizes.cumsum(0) - sizes).int())
+
+    def first(self, batch: int, of: int) -> "_Bags":
+        return _Bags(*(part[: len(part) // of * batch] for part in self))
+
+    def sum(self, rows: Tensor) -> Tensor:
+        return torch.embedding_bag(rows, self.indices, self.offsets)[0]
+
+
+class _Plan(NamedTuple):
+    """What one geometry and batch size need. A region is the positions with the same live taps."""
+
+    taps: Tensor
+    positions_to_regions: _Bags
+    regions_to_taps: _Bags
+
+
+@lru_cache(maxsize=64)
+def _roomy_plan(geometry: Geometry, dtype: torch.dtype, batch: int) -> _Plan:
+    taps = live_taps(geometry)
+    regions, region_of_position = taps.unique(dim=0, return_inverse=True)
+    members = region_of_position == torch.arange(len(regions))[:, None]
+    return _Plan(
+        taps.to(dtype).repeat(batch, 1, 1), _Bags.of(members, batch), _Bags.of(regions.T, batch)
+    )
+
+
+@lru_cache(maxsize=1024)
+def _plan(geometry: Geometry, dtype: torch.dtype, batch: int) -> _Plan:
+    # Load-shuffle-split brings many batch sizes, which share the memory of a few larger plans.
+    room = 1 << (batch - 1).bit_length()
+    with torch.inference_mode(False), torch.device("cpu"):
+        taps, to_regions, to_taps = _roomy_plan(geometry, dtype, room)
+        return _Plan(taps[:batch], to_regions.first(batch, room), to_taps.first(batch, room))
+
+
+class AddPlanes(torch.autograd.Function):
+    """`planes.add_planes`, in place."""
+
+    @staticmethod
+    def forward(ctx: Any, output: Tensor, d: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
+        batch, channels, _, _ = output.shape
+        ctx.plan = _plan(geometry, output.dtype, batch)
+        ctx.save_for_backward(d, weight)
+        ctx.mark_dirty(output)
+        with torch._C._DisableAutocast():
+            per_tap = d.mm(weight.flatten(1)).to(output.dtype).view(batch, -1, channels)
+        output.view(batch, channels, -1).mT.baddbmm_(ctx.plan.taps, per_tap)
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        d, weight = ctx.saved_tensors
+        rows = gradient.permute(0, 2, 3, 1).flatten(0, 2)
+        per_tap = ctx.plan.regions_to_taps.sum(ctx.plan.positions_to_regions.sum(rows))
+        per_tap = per_tap.view(len(d), -1).to(d.dtype)
+        return gradient, per_tap.mm(weight.flatten(1).T), d.T.mm(per_tap).view_as(weight), None
+
+
+class GlobalAverage(torch.autograd.Function):
+    """`features.mean((2, 3)).to(dtype)`."""
+
+    @staticmethod
+    def forward(ctx: Any, features: Tensor, dtype: torch.dtype) -> Tensor:
+        ctx.shape, ctx.dtype = features.shape, features.dtype
+        return features.sum((2, 3)).to(dtype).div_(features.shape[2] * features.shape[3])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        _, channels, height, width = ctx.shape
+        # Write out one row and broadcast it down the map. Broadcasting single pixels is up to
+        # 15 times slower when the channels do not fill a vector register.
+        row = torch.cat([(gradient / (height * width)).to(ctx.dtype)] * width, dim=1)
+        return row.as_strided(ctx.shape, (width * channels, 1, 0, channels)), None

@@ -1,0 +1,75 @@
+"""Feeding a decision to a convolution without concatenating it.
+
+The paper appends the decision D to a convolution's input as n constant planes. That copies the
+map and turns 16 aligned channels into 18. Convolution is linear, so the planes' share is added to
+the output instead: `conv([V, D]) = conv(V) + D @ R`. Row j of R is the response to a plane of
+ones: at each position, the sum of the weights of those kernel taps that miss the zero padding.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from twofold.precision import without_autocast
+
+
+class Axis(NamedTuple):
+    """A convolution's geometry along height or width."""
+
+    inputs: int
+    outputs: int
+    kernel: int
+    stride: int
+    dilation: int
+    zeros_before: int | None
+    """None where padding repeats the input, so that a constant plane stays constant."""
+
+    def is_live(self, output: Any, tap: Any) -> Any:
+        """Whether that tap of that output falls on the planes. Takes numbers or tensors."""
+        position = output * self.stride + tap * self.dilation
+        if self.zeros_before is None:
+            return position >= 0
+        return (position >= self.zeros_before) & (position < self.zeros_before + self.inputs)
+
+    def live_taps(self, device: torch.device | None) -> Tensor:
+        """`is_live` as a table of `(outputs, kernel)`."""
+        outputs = torch.arange(self.outputs, device=device)
+        return self.is_live(outputs[:, None], torch.arange(self.kernel, device=device))
+
+
+Geometry = tuple[Axis, Axis]
+
+
+def geometry_of(conv: Any, features: Tensor, output: Tensor) -> Geometry:
+    """The geometry of `output = conv(features)`."""
+    # Resolved padding, also for "same" and "valid".
+    left, _, top, _ = conv._reversed_padding_repeated_twice
+    if conv.padding_mode != "zeros":
+        left = top = None
+    sizes = features.shape[2:], output.shape[2:], conv.kernel_size, conv.stride, conv.dilation
+    height, width = zip(*sizes, (top, left), strict=True)
+    return Axis(*height), Axis(*width)
+
+
+def live_taps(geometry: Geometry, device: torch.device | None = None) -> Tensor:
+    """`(output positions, kernel taps)`: whether the tap falls on the planes, not on zeros."""
+    rows, columns = (axis.live_taps(device) for axis in geometry)
+    return (rows[:, None, :, None] & columns[None, :, None, :]).flatten(2).flatten(0, 1)
+
+
+def responses(weight: Tensor, geometry: Geometry) -> Tensor:
+    """R, as `(n, output positions, channels)`, from a weight of `(n, taps, channels)`."""
+    with without_autocast(weight):
+        return live_taps(geometry, weight.device).to(weight.dtype) @ weight
+
+
+def add_planes(output: Tensor, d: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
+    """`output + D @ R`, for `d` of `(batch, n)` and `weight` of `(n, taps, output channels)`."""
+    r = responses(weight, geometry)
+    channels, height, width = output.shape[1:]
+    if output.stride(1) == 1:
+        planes = (d @ r.flatten(1)).view(-1, height, width, channels).permute(0, 3, 1, 2)
+    else:
+        planes = (d @ r.mT.flatten(1)).view(-1, channels, height, width)
+    return output + planes

@@ -1,0 +1,105 @@
+"""Models by name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from torch import nn
+
+from twofold.errors import require, require_choice
+from twofold.methods.placement import Placement
+from twofold.models import densenet, googlenet, lenet, nin, resnet, vgg
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A backbone, and the setting in which its paper uses it."""
+
+    build: Callable[[int, int], nn.Module]
+    """From input channels and classes to a new model."""
+    placement: Placement
+    recipe: str
+    channels: int = 3
+    size: tuple[int, int] = (32, 32)
+    classes: int = 10
+    takes_sound: bool = False
+
+
+_RESNETS = {
+    18: partial(resnet.resnet, branch=resnet.basic, depths=(2, 2, 2, 2)),
+    34: partial(resnet.resnet, branch=resnet.basic, depths=(3, 4, 6, 3)),
+    50: partial(resnet.resnet, branch=resnet.bottleneck, depths=(3, 4, 6, 3)),
+    101: partial(resnet.resnet, branch=resnet.bottleneck, depths=(3, 4, 23, 3)),
+    152: partial(resnet.resnet, branch=resnet.bottleneck, depths=(3, 8, 36, 3)),
+}
+
+
+def _narrow_resnet(units: int) -> Architecture:
+    build = partial(resnet.resnet, branch=resnet.basic, depths=(units,) * 3, width=16)
+    return Architecture(build, resnet.PLACEMENT, "dpn-cifar")
+
+
+def _resnext(cardinality: int) -> Architecture:
+    branch = partial(resnet.bottleneck, cardinality=cardinality)
+    build = partial(resnet.resnet, branch=branch, depths=(3, 3, 3))
+    return Architecture(build, resnet.RESNEXT_PLACEMENT, "dpl-cifar")
+
+
+def _densenet(*depths: int) -> Architecture:
+    return Architecture(partial(densenet.densenet, depths=depths), densenet.PLACEMENT, "dpl-cifar")
+
+
+ARCHITECTURES = {
+    "lenet5": Architecture(lenet.lenet5, lenet.PLACEMENT, "dpl-mnist", 1, (28, 28)),
+    "speech-lenet": Architecture(
+        lenet.speech_lenet, lenet.PLACEMENT, "dpl-speech", 1, (161, 101), 30, takes_sound=True
+    ),
+    **{
+        f"cifar-resnet{depth}": Architecture(build, resnet.PLACEMENT, "dpl-cifar")
+        for depth, build in _RESNETS.items()
+    },
+    **{
+        f"cifar-preact{depth}": Architecture(
+            partial(build, preactivated=True), resnet.PLACEMENT, "dpl-cifar"
+        )
+        for depth, build in _RESNETS.items()
+    },
+    "cifar-densenet121": _densenet(6, 12, 24, 16),
+    "cifar-densenet169": _densenet(6, 12, 32, 32),
+    "cifar-resnext29-8x64d": _resnext(8),
+    "cifar-resnext29-16x64d": _resnext(16),
+    "cifar-resnet20": _narrow_resnet(3),
+    "cifar-resnet56": _narrow_resnet(9),
+    "cifar-resnet110": _narrow_resnet(18),
+    "cifar-nin": Architecture(nin.nin, nin.PLACEMENT, "dpn-cifar"),
+    "cifar-vgg13": Architecture(vgg.vgg13, vgg.PLACEMENT, "dpn-cifar"),
+    "cifar-googlenet": Architecture(googlenet.googlenet, googlenet.PLACEMENT, "dpn-cifar"),
+}
+
+
+def find_architecture(name: str) -> Architecture:
+    require_choice("model", name, ARCHITECTURES)
+    return ARCHITECTURES[name]
+
+
+def create_model(
+    name: str, num_classes: int | None = None, *, channels: int | None = None
+) -> nn.Module:
+    """A plain, freshly initialised model. Classes and input channels default to its paper's.
+
+    >>> sum(p.numel() for p in create_model("cifar-resnet56", num_classes=10).parameters())
+    855770
+    """
+    architecture = find_architecture(name)
+    classes = architecture.classes if num_classes is None else num_classes
+    require(classes > 0, "num_classes", classes, "above 0")
+    model = architecture.build(channels or architecture.channels, classes)
+    model.twofold_placement = architecture.placement  # type: ignore[assignment]
+    return model
+
+
+def he_initialise_(model: nn.Module) -> None:
+    """Redraw the convolutions as the DPN paper does: He's normal, by fan-out."""
+    for module in model.modules():
+        if isinstance(module, nn.Conv2d):
+            nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")

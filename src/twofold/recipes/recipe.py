@@ -1,0 +1,117 @@
+"""Every setting of a run. A TOML recipe has the same keys and tables."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from twofold.data.batches import Augmentation
+from twofold.data.images import Framing
+from twofold.data.splits import Selection
+from twofold.errors import require, require_not_negative, require_positive
+from twofold.methods.dpl import DPL
+from twofold.methods.dpm import DPM
+from twofold.storage import STRICT
+
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Optimizer:
+    name: Literal["sgd", "adam"] = "sgd"
+    learning_rate: float = 0.1
+    momentum: float = 0.9
+    """For Adam, the decay of the first moment."""
+    weight_decay: float = 0.0
+    """An L2 penalty on every weight, biases and BatchNorm included."""
+    clip_norm: float | None = None
+    """Scale the gradient down when its norm is above this."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "learning_rate", "clip_norm")
+        require_not_negative(self, "weight_decay")
+        require(0 <= self.momentum < 1, "momentum", self.momentum, "at least 0 and below 1")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    drops: tuple[int, ...] = ()
+    """After this many epochs, the rate is multiplied by `factor`."""
+    factor: float = 0.1
+    cosine: bool = False
+    """Let the rate fall to 0 along half a cosine, an epoch at a time."""
+    warmup_epochs: float = 0.0
+    """Raise the rate from 0 over this long, a step at a time."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "factor")
+        require_not_negative(self, "warmup_epochs")
+        require(all(drop > 0 for drop in self.drops), "drops", list(self.drops), "above 0")
+
+    def scale(self, epoch: int, epochs: int, part: float) -> float:
+        """The rate's multiplier for the step that ends `part` of the way through an epoch."""
+        scale = self.factor ** sum(epoch >= drop for drop in self.drops)
+        if self.cosine:
+            scale *= (1 + math.cos(math.pi * epoch / epochs)) / 2
+        return scale * min((epoch + part) / self.warmup_epochs, 1) if self.warmup_epochs else scale
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    classes_per_batch: int | None = None
+    """Use load-shuffle-split when there are more classes than this."""
+    without_dpm: bool = False
+    """Split even when no DPM is attached, which the paper does only in an ablation."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "classes_per_batch")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    __pydantic_config__ = STRICT
+
+    model: str
+    method: Literal["plain", "dpl", "dpm", "dpl+dpm"] = "plain"
+    epochs: int
+    batch_size: int = 128
+    seed: int = 0
+    init: Literal["default", "he"] = "default"
+    """The backbone's convolutions: PyTorch's default, or He's normal by fan-out."""
+    precision: Precision = "auto"
+    compile: Literal["auto", "always", "never"] = "auto"
+    data: Selection = field(default_factory=Selection)
+    input: Framing = field(default_factory=Framing)
+    augment: Augmentation = field(default_factory=Augmentation)
+    sampler: Sampling = field(default_factory=Sampling)
+    optimizer: Optimizer = field(default_factory=Optimizer)
+    schedule: Schedule = field(default_factory=Schedule)
+    dpl: DPL = field(default_factory=DPL)
+    dpm: DPM = field(default_factory=DPM)
+
+    def __post_init__(self) -> None:
+        require_positive(self, "epochs")
+        require(self.batch_size >= 2, "batch_size", self.batch_size, "2 or more")
+        drops = list(self.schedule.drops)
+        early = all(drop < self.epochs for drop in drops)
+        require(early, "schedule.drops", drops, f"below epochs ({self.epochs})")
+
+    def uses(self, method: Literal["dpl", "dpm"]) -> bool:
+        return method in self.method.split("+")
+
+    @property
+    def classes_per_batch(self) -> int | None:
+        """The sampler's limit, where it applies."""
+        applies = self.uses("dpm") or self.sampler.without_dpm
+        return self.sampler.classes_per_batch if applies else None
+
+    def stretched(self, epochs: int) -> "Recipe":
+        """The same recipe over another number of epochs, with its schedule in proportion."""
+        if epochs == self.epochs:
+            return self
+        drops = [math.ceil(drop * epochs / self.epochs) for drop in self.schedule.drops]
+        schedule = replace(
+            self.schedule,
+            drops=tuple(drop for drop in drops if drop < epochs),
+            warmup_epochs=self.schedule.warmup_epochs * epochs / self.epochs,
+        )
+        return replace(self, epochs=epochs, schedule=schedule)

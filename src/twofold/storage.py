@@ -1,0 +1,111 @@
+"""Reading typed settings from plain data, and writing files whole or not at all."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, get_args, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from twofold.errors import InputError, describe_unknown
+
+Settings = TypeVar("Settings")
+
+FORMAT_VERSION = 1
+"""Of the run folder as a whole."""
+
+STRICT = {"extra": "forbid", "strict": True, "allow_inf_nan": False}
+"""As a dataclass's `__pydantic_config__`, this also governs the dataclasses inside it."""
+
+_adapter = cache(TypeAdapter)
+
+
+def from_plain(kind: type[Settings], plain: object, source: object) -> Settings:
+    """Build nested dataclasses. The error names `source` and each key at fault."""
+    try:
+        # As JSON, where strict mode lets a table be a dataclass and a list a tuple.
+        return _adapter(kind).validate_json(json.dumps(plain, default=str))
+    except ValidationError as error:
+        faults = "; ".join(_describe(kind, fault) for fault in error.errors())
+        raise InputError(f"{source}: {faults}") from None
+
+
+def to_plain(settings: object) -> dict[str, Any]:
+    """The inverse of `from_plain`. What is None is left out, since TOML cannot say it."""
+    return _adapter(type(settings)).dump_python(settings, mode="json", exclude_none=True)
+
+
+def _describe(kind: type, fault: Mapping[str, Any]) -> str:
+    key = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "unexpected_keyword_argument":
+        tables = fault["loc"][:-1]
+        for table in tables:
+            hint = get_type_hints(kind)[table]
+            kind = next(filter(dataclasses.is_dataclass, (hint, *get_args(hint))))  # type: ignore[assignment]
+        known = [".".join([*tables, field.name]) for field in dataclasses.fields(kind)]
+        return describe_unknown("key", key, known)
+    if fault["type"] == "value_error":  # from a dataclass's own checks, which begin with the name
+        return f"{key}.{fault['ctx']['error']}".lstrip(".")
+    if fault["type"] == "missing":
+        return f"{key} is missing"
+    return f"{key} {fault['msg'].removeprefix('Input ')}, not {fault['input']!r}".lstrip()
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replace the file in one step, so that a killed process leaves the old one or the new."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: object = None) -> None:
+    """Write a safetensors file, with `notes` as JSON in its header."""
+    dense = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    write_whole(path, save(dense, None if notes is None else {"notes": json.dumps(notes)}))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
+    """The tensors and the notes of `write_tensors`."""
+    with reading(path), safe_open(path, "pt") as file:
+        tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
+        return tensors, json.loads((file.metadata() or {}).get("notes", "null"))
+
+
+def write_json(path: Path, plain: object) -> None:
+    write_whole(path, to_json(plain, indent=2) + b"\n")
+
+
+def check_version(plain: object, path: Path) -> None:
+    """Refuse stored data that this release cannot read."""
+    version = plain.get("format_version") if isinstance(plain, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{path} was not written by twofold: it has no format_version")
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}; upgrade twofold"
+        )
+
+
+def read_json(path: Path) -> Any:
+    with reading(path):
+        return json.loads(path.read_bytes())
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turn a failure to read or parse `path` into an error that names it."""
+    try:
+        yield
+    except (OSError, ValueError, SafetensorError) as error:
+        raise InputError(f"cannot read {path}: {error}") from error

@@ -1,0 +1,105 @@
+"""The device, and the precision and memory layout that are fast on it."""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import get_args
+
+import torch
+from torch import Tensor, nn
+
+from twofold.errors import InputError, require_choice
+from twofold.recipes.recipe import Precision
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype
+    """What convolutions compute in. Weights stay in float32."""
+
+    @classmethod
+    def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
+        """By default CUDA, else MPS, else the CPU, at the precision that it has natively."""
+        require_choice("precision", precision, get_args(Precision))
+        chosen = _choose_device(device)
+        return cls(
+            chosen, _native_dtype(chosen) if precision == "auto" else getattr(torch, precision)
+        )
+
+    @property
+    def precision(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+    @property
+    def layout(self) -> torch.memory_format:
+        return torch.contiguous_format if self.device.type == "mps" else torch.channels_last
+
+    def place_(self, model: nn.Module) -> None:
+        model.to(device=self.device, memory_format=self.layout)  # type: ignore[call-overload]
+
+    def send(self, tensor: Tensor) -> Tensor:
+        """Copy a CPU tensor to the device, without waiting for a GPU's queued work."""
+        if self.device.type == "cuda":
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+    def autocast(self) -> torch.autocast:
+        enabled = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if enabled else None, enabled)
+
+    @contextmanager
+    def tuned(self, *, fixed_shapes: bool = True) -> Iterator[None]:
+        """Set the process up for speed while this block runs."""
+        benchmark = torch.backends.cudnn.benchmark
+        torch.backends.cudnn.benchmark = fixed_shapes  # it searches again for each new shape
+        try:
+            with torch.cuda.device(self.device if self.device.type == "cuda" else -1), _heap_kept():
+                yield
+        finally:
+            torch.backends.cudnn.benchmark = benchmark
+
+
+def _choose_device(name: str) -> torch.device:
+    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present += ["cuda"] * bool(present) + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    if name == "auto":
+        return torch.device(next(kind for kind in ("cuda", "mps", "cpu") if kind in present))
+    if name not in present:
+        raise InputError(
+            f"there is no device {name!r} here; choose from auto, {', '.join(present)}"
+        )
+    return torch.device(name)
+
+
+def _native_dtype(device: torch.device) -> torch.dtype:
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        return torch.bfloat16 if major >= 8 else torch.float16 if major == 7 else torch.float32
+    # oneDNN also claims bfloat16 where it only emulates it, which is slower than float32.
+    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    usable = native and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return torch.bfloat16 if usable else torch.float32
+
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+@contextmanager
+def _heap_kept() -> Iterator[None]:
+    """Stop glibc from giving activations back to the system, to fault them in again next step."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_MMAP_THRESHOLD, 1 << 30)
+    libc.mallopt(_TRIM_THRESHOLD, (1 << 31) - 1)
+    try:
+        yield
+    finally:
+        # The old values cannot be read. These are where glibc's own adjustment ends up.
+        libc.mallopt(_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_TRIM_THRESHOLD, 64 << 20)
+        libc.malloc_trim(0)

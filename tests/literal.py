@@ -1,0 +1,137 @@
+"""Both papers as they are written, sharing no code with twofold.
+
+The tests check twofold against these, and the benchmark times it against them.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+def explicit_by_loops(d):
+    return -sum(score * score.log() for row in d for score in row) / len(d)
+
+
+def consistent_by_loops(d, w):
+    """Eq. 2-4, with the reliability-weighted variance where the labels `w` are soft."""
+    total = d.sum() * 0
+    for i in range(w.shape[1]):
+        rows = [k for k in range(len(d)) if w[k, i] > 0]
+        if len(rows) < 2:
+            continue
+        count = sum(w[k, i] for k in rows)
+        freedom = max(count - sum(w[k, i] ** 2 for k in rows) / count, 1)
+        for j in range(d.shape[1]):
+            mean = sum(w[k, i] * d[k, j] for k in rows) / count
+            total = total + sum(w[k, i] * (d[k, j] - mean) ** 2 for k in rows) / freedom
+    return total / (w.shape[1] * d.shape[1])
+
+
+def balance_by_loops(d):
+    """Eq. 7 as printed, with its constant."""
+    masses = [sum(row[j] for row in d) + 1e-8 for j in range(d.shape[1])]
+    return sum(mass * mass.log() for mass in masses)
+
+
+def decision_losses(d, w):
+    """The three losses of one module as matrix expressions, as anyone would train with."""
+    counts = w.sum(0)[:, None]
+    means = w.T @ d / counts.clamp_min(1)
+    variances = w.T @ (d - w @ means).square() / (counts - 1).clamp_min(1)
+    masses = d.sum(0) + 1e-8
+    return -(d * (d + 1e-12).log()).sum(1).mean() + variances.mean() + (masses * masses.log()).sum()
+
+
+def concatenate(features, d):
+    planes = d.to(features.dtype)[:, :, None, None].expand(-1, -1, *features.shape[2:])
+    return torch.cat([features, planes], dim=1)
+
+
+def widened(conv):
+    """The convolution over concatenated planes that a fed layer stands for, as its weight."""
+    side = conv.decision_weight.permute(2, 0, 1).unflatten(2, conv.kernel_size)
+    return torch.cat([conv.weight, side], dim=1)
+
+
+class Unit(nn.Module):
+    def __init__(self, inputs, width, categories):
+        super().__init__()
+        stride = 1 if inputs == width else 2
+        self.conv1 = nn.Conv2d(inputs + categories, width, 3, stride, 1, bias=False)
+        self.norm1 = nn.BatchNorm2d(width)
+        self.conv2 = nn.Conv2d(width + categories, width, 3, 1, 1, bias=False)
+        self.norm2 = nn.BatchNorm2d(width)
+        self.shortcut = nn.Sequential()
+        if stride == 2:
+            projection = nn.Conv2d(inputs, width, 1, 2, bias=False)
+            self.shortcut = nn.Sequential(projection, nn.BatchNorm2d(width))
+        self.decide = None
+        if categories:
+            self.decide = nn.Sequential(
+                nn.Linear(inputs, inputs // 16, bias=False),
+                nn.ReLU(),
+                nn.Linear(inputs // 16, categories, bias=False),
+                nn.Softmax(1),
+            )
+
+    def forward(self, x, decisions):
+        if self.decide:
+            d = self.decide(x.mean((2, 3)))
+            decisions.append(d)
+            y = self.norm1(self.conv1(concatenate(x, d))).relu_()
+            y = self.norm2(self.conv2(concatenate(y, d)))
+        else:
+            y = self.norm2(self.conv2(self.norm1(self.conv1(x)).relu_()))
+        y += self.shortcut(x)
+        return y.relu_()
+
+
+class ResNet(nn.Module):
+    """A 32x32 ResNet of basic units, with DPMs if `categories` is not 0."""
+
+    def __init__(self, widths, depth, categories=0, classes=10):
+        super().__init__()
+        self.depth = depth
+        self.stem = nn.Sequential(
+            nn.Conv2d(3, widths[0], 3, 1, 1, bias=False),
+            nn.BatchNorm2d(widths[0]),
+            nn.ReLU(inplace=True),
+        )
+        outputs = [width for width in widths for _ in range(depth)]
+        inputs = [widths[0], *outputs[:-1]]
+        self.units = nn.ModuleList(map(Unit, inputs, outputs, [categories] * len(inputs)))
+        self.linear = nn.Linear(widths[-1], classes)
+
+    def front(self, x, decisions):
+        x = self.stem(x)
+        for unit in self.units[: self.depth]:
+            x = unit(x, decisions)
+        return x
+
+    def back(self, x, decisions):
+        for unit in self.units[self.depth :]:
+            x = unit(x, decisions)
+        return self.linear(x.mean((2, 3)))
+
+    def forward(self, first, second=None, lam=None):
+        """Logits and decisions. With a `second` batch, DPL's two branches each run the front."""
+        decisions = []
+        features = self.front(first, decisions)
+        if second is not None:
+            features = lam * features + (1 - lam) * self.front(second, [])
+        return self.back(features, decisions), decisions
+
+
+def dpl_loss(model, images, labels, lam, pairing):
+    logits, _ = model(images, images[pairing], lam)
+    first, second = F.cross_entropy(logits, labels), F.cross_entropy(logits, labels[pairing])
+    return lam * first + (1 - lam) * second
+
+
+def dpn_loss(model, images, labels):
+    logits, decisions = model(images)
+    with torch.autocast(images.device.type, enabled=False):
+        dtype = model.linear.weight.dtype
+        w = F.one_hot(labels, logits.shape[1]).to(dtype)
+        extra = sum(decision_losses(d.to(dtype), w) for d in decisions) / len(decisions)
+    return F.cross_entropy(logits, labels) + 0.1 * extra
