@@ -74,7 +74,7 @@ def train(
         overwrite=overwrite,
         quiet=quiet,
     )
-    scores = [score for score in (result.validation, result.test) if score]
+    scores = [str(score) for score in (result.validation, result.test) if score]
     print(*scores or ["no score: the run trained on every image"], sep="\n")
     print(f"saved in {result.out}")
 

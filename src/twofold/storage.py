@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -24,7 +24,7 @@ FORMAT_VERSION = 1
 STRICT = {"extra": "forbid", "strict": True, "allow_inf_nan": False}
 """As a dataclass's `__pydantic_config__`, this also governs the dataclasses inside it."""
 
-_adapter = cache(TypeAdapter)
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def from_plain(kind: type[Settings], plain: object, source: object) -> Settings:

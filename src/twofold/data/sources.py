@@ -26,7 +26,8 @@ def read_table(data: StrPath) -> Table:
 
 def list_images(inputs: Iterable[StrPath]) -> list[Path]:
     """The named files, and the images below the named folders, in order."""
-    images, skipped = [], []
+    images: list[Path] = []
+    skipped = []
     for path in map(Path, inputs):
         if not path.exists():
             raise InputError(f"{path} does not exist")

@@ -48,7 +48,7 @@ Added = TypeVar("Added", bound=Mixin)
 def extend_(module: nn.Module, mixin: type[Added]) -> Added:
     """Add a mixin to this one module, and return the module."""
     bases: tuple[Any, ...] = module.extended_bases if isinstance(module, Mixin) else (type(module),)
-    mixins = sorted([mixin, *bases[:-1]], key=lambda added: added.depth)
+    mixins: list[Any] = sorted([mixin, *bases[:-1]], key=lambda added: added.depth)
     module.__class__ = _subclass((*mixins, bases[-1]))
     assert isinstance(module, mixin)
     return module

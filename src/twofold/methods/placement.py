@@ -103,8 +103,8 @@ def _unit_site(trace: Trace, name: str, patterns: list[str]) -> UnitSite:
 
 def _is_feedable(layer: nn.Module) -> bool:
     # A subclass with a forward of its own may pad or scale in ways that the planes would miss.
-    plain = isinstance(layer, nn.Conv2d) and type(layer).forward is nn.Conv2d.forward
-    return plain and layer.groups == 1
+    plain = type(layer).forward is nn.Conv2d.forward
+    return plain and isinstance(layer, nn.Conv2d) and layer.groups == 1
 
 
 def _matches(pattern: str, names: list[str], kind: str) -> list[str]:

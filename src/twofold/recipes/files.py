@@ -64,7 +64,7 @@ def differences(old: Recipe, new: Recipe) -> list[str]:
 
 
 def _flat(recipe: Recipe) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in to_plain(recipe).items():
         if isinstance(value, dict):
             flat |= {f"{name}.{key}": inner for key, inner in value.items()}

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from twofold.errors import InputError
 from twofold.methods.dpl import Mix
@@ -59,11 +58,9 @@ class CompiledObjective:
 def _settings(model: nn.Module, device: torch.device) -> dict[str, Any]:
     if device.type == "cuda":
         return {"mode": "reduce-overhead"}
-    patches = {}
-    narrow = any(width < 32 for width in _norm_widths(model))
-    if narrow and torch.backends.cpu.get_cpu_capability() == "AVX512":
-        patches["cpp.simdlen"] = 256  # 16 channels would leave wider registers half empty
-    return {"backend": partial(_cpu_backend, patches=patches)}
+    from twofold.training.cpu_backend import compile_for_cpu  # imports the compiler, slowly
+
+    return {"backend": partial(compile_for_cpu, narrowest=min(_norm_widths(model), default=32))}
 
 
 def _can_compile(device: torch.device) -> bool:
@@ -79,44 +76,3 @@ def _can_compile(device: torch.device) -> bool:
 
 def _norm_widths(model: nn.Module) -> list[int]:
     return [layer.num_features for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)]
-
-
-def _cpu_backend(graph: torch.fx.GraphModule, inputs: list[Tensor], patches: dict[str, Any]) -> Any:
-    from torch._inductor.compile_fx import compile_fx
-
-    for node in graph.graph.find_nodes(op="call_function", target=functional.batch_norm):
-        node.target = batch_norm_by_sample
-    graph.recompile()
-    return compile_fx(graph, inputs, config_patches=patches)
-
-
-def batch_norm_by_sample(
-    x: Tensor,
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    training: bool = False,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
-) -> Tensor:
-    """`batch_norm`, with every sum taken over each sample first and over the batch after.
-
-    The compiler's own form shares the work among threads by channel, which for channels-last maps
-    is slower than not compiling. This one shares it by sample.
-    """
-    if not training or x.ndim != 4 or weight is None or bias is None:
-        return functional.batch_norm(
-            x, running_mean, running_var, weight, bias, training, momentum, eps
-        )
-    wide = x.to(weight.dtype)
-    mean = wide.mean((2, 3)).mean(0)
-    variance = ((wide * wide).mean((2, 3)).mean(0) - mean * mean).clamp_min(0)
-    if running_mean is not None and running_var is not None:
-        count = x.numel() // x.shape[1]
-        running_mean.lerp_(mean.detach(), momentum)
-        running_var.lerp_(variance.detach() * count / (count - 1), momentum)
-    scale = weight * (variance + eps).rsqrt()
-    # Expanding to the batch here makes the backward pass's sums go by sample too.
-    scale, shift = (v.expand(x.shape[:2])[:, :, None, None] for v in (scale, bias - mean * scale))
-    return (wide * scale + shift).to(x.dtype)
