@@ -47,10 +47,9 @@ def concatenate(features, d):
     return torch.cat([features, planes], dim=1)
 
 
-def widened(conv):
-    """The convolution over concatenated planes that a fed layer stands for, as its weight."""
-    side = conv.decision_weight.permute(2, 0, 1).unflatten(2, conv.kernel_size)
-    return torch.cat([conv.weight, side], dim=1)
+def with_plane_weights(weight, decision_weight):
+    """The weight over concatenated planes that a fed convolution's two weights stand for."""
+    return torch.cat([weight, decision_weight.permute(2, 0, 1).unflatten(2, weight.shape[2:])], 1)
 
 
 class Unit(nn.Module):

@@ -29,8 +29,9 @@ def mix(features: Tensor, lam: Tensor | float, pairing: Tensor) -> Tensor:
     tensor([1., 3.])
     """
     in_order, inverse = pairing.sort()
-    is_permutation = (in_order == torch.arange(features.shape[0], device=pairing.device)).all()
-    torch._assert_async(is_permutation, "the pairing must be a permutation of the batch")
+    if not pairing.is_mps:  # which cannot check without waiting
+        is_permutation = (in_order == torch.arange(features.shape[0], device=pairing.device)).all()
+        torch._assert_async(is_permutation, "the pairing must be a permutation of the batch")
     if not isinstance(lam, Tensor):
         lam = torch.tensor(lam, dtype=torch.float64)
     return _Mix.apply(features, lam, pairing, inverse)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, one_hot
+from torch.nn.functional import cross_entropy
 
 from twofold import functional
 from twofold.errors import InputError
@@ -59,7 +59,9 @@ class Objective(nn.Module):
         terms, decisions = {"classification": loss}, None
         if self.dpm is not None:
             z = at_least_float32(torch.stack(decision_logits))
-            label_matrix = one_hot(labels, logits.shape[1]).to(z.dtype)
+            label_matrix = (labels[:, None] == torch.arange(logits.shape[1], device=z.device)).to(
+                z.dtype
+            )
             extra = self._decision_terms(self.dpm, z, label_matrix, mix)
             loss = loss + self.dpm.weight * sum(extra.values())
             terms, decisions = {**terms, **extra}, z.softmax(-1)

@@ -20,7 +20,7 @@ class _SaveAsEagerDoes(CustomPartitionerFn):
 
     def __call__(self, gm: GraphModule, joint_inputs: Sequence[object], **kwargs: Any) -> Any:
         kwargs.pop("compiler", None)
-        return default_partition(gm, joint_inputs, **kwargs)  # type: ignore[arg-type]
+        return default_partition(gm, joint_inputs, **kwargs)
 
     def uuid(self) -> str:
         return "twofold-save-as-eager-does"

@@ -1,0 +1,32 @@
+import hypothesis
+import pytest
+import torch
+
+import twofold
+
+from helpers import write_digits
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs CUDA")
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    """Real digits 0, 1 and 2 as PNG class folders: 20 a class in train and 10 in test."""
+    root = tmp_path_factory.mktemp("digits")
+    write_digits(root / "train", range(20))
+    write_digits(root / "test", range(20, 30))
+    return root
+
+
+@pytest.fixture(scope="session")
+def trained(digits, tmp_path_factory):
+    """A finished run on `digits`, with both methods. Tests must not change it."""
+    out = tmp_path_factory.mktemp("run")
+    return twofold.train(digits, out, method="dpl+dpm", epochs=60, device="cpu", quiet=True)

@@ -1,0 +1,71 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import twofold
+
+from helpers import refused, write_digits
+
+
+def test_predictions_equal_the_model_on_inputs_prepared_by_hand(trained, digits):
+    classifier = twofold.load(trained.out, device="cpu", precision="float32")
+    files = sorted(digits.glob("test/*/*.png"))
+    seen = np.array([Image.open(file) for file in digits.glob("train/*/*.png")], float)
+    inputs = (np.array([Image.open(file) for file in files]) - seen.mean()) / seen.std()
+    expected = classifier.model(torch.tensor(inputs).float()[:, None]).softmax(1).tolist()
+    predictions = classifier.predict(digits / "test")
+    assert [p.path for p in predictions] == list(map(str, files))
+    for prediction, scores in zip(predictions, expected, strict=True):
+        by_name = dict(zip("012", scores, strict=True))
+        assert prediction.probabilities == pytest.approx(by_name, abs=1e-5)
+        assert prediction.confidence == prediction.probabilities[str(np.argmax(scores))]
+
+
+def test_train_evaluate_and_predict_agree_after_the_folder_moves(trained, digits, tmp_path):
+    run = shutil.copytree(trained.out, tmp_path / "elsewhere")
+    assert twofold.evaluate(run, digits, device="cpu") == trained.test
+    predictions = twofold.predict(run, [digits / "test"], device="cpu")
+    right = [p.label == p.path.split("/")[-2] for p in predictions]
+    assert sum(right) / len(right) == trained.test.accuracy
+
+
+def test_the_folder_that_was_trained_on_scores_only_what_was_held_out(digits, tmp_path):
+    result = twofold.train(digits / "train", tmp_path, epochs=5, quiet=True)
+    score = twofold.evaluate(tmp_path, digits / "train")
+    assert (score.accuracy, score.count, score.trained_on) == (result.test.accuracy, 12, 48)
+    assert "left out 48 that the run trained on" in str(score)
+
+
+def test_copies_of_training_files_never_count(trained, digits, tmp_path):
+    with refused("trained on every image"):
+        twofold.evaluate(trained.out, digits / "train")
+    write_digits(tmp_path / "test", range(18, 23))
+    score = twofold.evaluate(trained.out, tmp_path)
+    assert (score.count, score.trained_on) == (9, 6)
+
+
+def test_classes_are_matched_by_name(trained, digits, tmp_path):
+    shutil.copytree(digits / "test" / "2", tmp_path / "2")
+    assert twofold.evaluate(trained.out, tmp_path).accuracy >= 0.8
+    (tmp_path / "2").rename(tmp_path / "two")
+    with refused("not in the training data: two"):
+        twofold.evaluate(trained.out, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format_version": 99}, "format version 99.*upgrade"),
+        ({"classes": ["a", "b"]}, "does not fit"),
+        ({"architecture": "os.system"}, "unknown model"),
+    ],
+)
+def test_a_changed_description_is_refused(change, message, trained, tmp_path):
+    path = shutil.copytree(trained.out, tmp_path / "run") / "model.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with refused(message):
+        twofold.load(path.parent)

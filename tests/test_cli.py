@@ -1,0 +1,88 @@
+import csv
+import io
+import json
+import os
+import pty
+import re
+import subprocess
+import sys
+
+import pytest
+
+from twofold import cli, console
+
+from helpers import write_digits
+
+
+@pytest.fixture
+def twofold(monkeypatch, capsys):
+    """Run the command line here. Gives the exit status or message, output and messages."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["twofold", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_copy_a_recipe_train_evaluate_and_predict(twofold, digits, tmp_path, monkeypatch):
+    monkeypatch.setattr(console, "SECONDS_BETWEEN_LINES", 0)
+    recipe, run = tmp_path / "mine.toml", tmp_path / "run"
+    recipe.write_text(twofold("recipes", "dpl-mnist")[1].replace("epochs = 500", "epochs = 30"))
+    options = ["--recipe", recipe, "--set", "dpl.alpha=0.5", "--set", "dpl.cut=stage2"]
+    status, out, messages = twofold("train", digits, "--out", run, *options)
+    assert status == 0
+    assert re.search(r"^Epoch \d+/30, loss [\d.]+ \(\d+%, 0:00:\d\d left\)$", messages, re.M)
+    assert not {"\x1b", "\r"} & set(messages)
+    attachments = json.loads((run / "model.json").read_text())["attachments"]
+    assert attachments == {"dpl": {"cut": "stage2", "alpha": 0.5}}
+
+    score = json.loads(twofold("evaluate", run, digits, "--json")[1])
+    assert score["count"] == 30
+    assert out.startswith(f"accuracy {score['accuracy']:.2%}")
+
+    inputs = digits / "test" / "1", digits / "test" / "0" / "020.png"
+    rows = list(csv.DictReader(io.StringIO(twofold("predict", run, *inputs)[1])))
+    lines = [
+        json.loads(line) for line in twofold("predict", run, *inputs, "--json")[1].splitlines()
+    ]
+    assert [row["label"] for row in rows] == [line["label"] for line in lines]
+    assert [row["path"] for row in rows] == [*map(str, sorted(inputs[0].iterdir())), str(inputs[1])]
+    assert lines[0].keys() == {"path", "label", "confidence", "probabilities"}
+
+
+def test_names_stay_text_in_csv(twofold, tmp_path, monkeypatch):
+    monkeypatch.chdir(write_digits(tmp_path / "data", range(9), ["=1+1", "-1"]))
+    twofold("train", ".", "--out", tmp_path / "run", "--epochs", 30)
+    rows = list(csv.reader(io.StringIO(twofold("predict", tmp_path / "run", ".")[1])))
+    assert [rows[1][:2], rows[-1][:2]] == [["'-1/000.png", "-1"], ["'=1+1/008.png", "'=1+1"]]
+
+
+def test_a_mistake_ends_in_one_line_and_a_failing_status(tmp_path):
+    command = [sys.executable, "-m", "twofold", "train", "nowhere", "--out", "run"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert (done.returncode, done.stdout, done.stderr) == (1, "", "error: nowhere does not exist\n")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_terminal_gets_a_bar_with_the_time_left(digits, tmp_path):
+    screen, terminal = pty.openpty()
+    command = [sys.executable, "-m", "twofold", "train", digits, "--out", tmp_path, "--epochs", "9"]
+    subprocess.run(command, stderr=terminal, check=True, env={**os.environ, "TERM": "xterm"})
+    assert re.search(r"Epoch 9/9.*━.*\d:\d\d:\d\d.* left", os.read(screen, 1 << 16).decode())
+
+
+def test_help_does_not_import_torch():
+    code = "import sys, twofold.cli; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_the_demo_prints_both_errors_beside_the_papers(twofold):
+    status, out, _ = twofold("demo", "--quiet")
+    plain = float(re.search(r"plain +([\d.]+)% +14.05%", out)[1])
+    dpl = float(re.search(r"dpl +([\d.]+)% +9.67%", out)[1])
+    assert status == 0
+    assert 4 < dpl < plain < 18
+    assert "4,700 digits" in out

@@ -1,0 +1,163 @@
+"""The training step: against a textbook loop, compiled, and on a GPU."""
+
+import copy
+
+import pytest
+import torch
+from torch._dynamo.utils import counters
+from torch.nn.functional import batch_norm, cross_entropy
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import twofold
+from twofold.commands.prepare import build_objective, settle_recipe
+from twofold.data.batches import Preprocessing
+from twofold.training import compilation
+from twofold.training.batch_norm import fusable_batch_norm
+from twofold.training.hardware import Hardware
+from twofold.training.loop import Trainer
+
+from helpers import stopped_after
+
+
+def make_trainer(device="cpu", count=32, **settings):
+    defaults = {"model": "cifar-resnet20", "method": "dpl+dpm", "batch_size": 8}
+    defaults |= {"input.size": [8, 8], "compile": "never", "precision": "float32"}
+    recipe = settle_recipe("dpn-cifar", defaults | settings, None)
+    generator = torch.Generator().manual_seed(0)
+    pixels = torch.randint(256, (count, 8, 8, 3), dtype=torch.uint8, generator=generator)
+    preprocessing = Preprocessing.measure(pixels, recipe.input)
+    hardware = Hardware.choose(device, recipe.precision)
+    objective = build_objective(recipe, 4)
+    return Trainer(objective, pixels, torch.arange(count) % 4, preprocessing, recipe, hardware)
+
+
+def run(trainer, epoch=0):
+    return trainer.run_epoch(epoch, lambda _: None)
+
+
+def test_epochs_equal_a_textbook_loop():
+    settings = {"method": "plain", "augment.crop": "center", "augment.pad": 0, "epochs": 2}
+    settings |= {"augment.flip": False, "optimizer.clip_norm": 1.0, "model": "cifar-nin"}
+    trainer = make_trainer(**settings)
+    for module in trainer.model.modules():
+        module.p = 0.0  # no dropout
+    model = copy.deepcopy(trainer.model)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=5e-4)
+    schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, [1], 0.2)
+    images = trainer.pixels.permute(0, 3, 1, 2).float()
+    std, mean = torch.std_mean(images, (0, 2, 3), correction=0, keepdim=True)
+    for epoch in range(2):
+        losses = []
+        for rows in trainer.sampler.batches(epoch):
+            losses.append(cross_entropy(model((images[rows] - mean) / std), trainer.labels[rows]))
+            optimizer.zero_grad()
+            losses[-1].backward()
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+        schedule.step()
+        assert run(trainer, epoch)["loss"] == pytest.approx(sum(losses).item() / 4, rel=1e-3)
+    assert_close(trainer.model.state_dict(), model.state_dict(), rtol=0, atol=1e-3)
+
+
+def test_every_method_starts_from_the_same_backbone():
+    plain, both = (make_trainer(method=name).model.state_dict() for name in ("plain", "dpl+dpm"))
+    assert_close({key: both[key] for key in plain}, dict(plain), rtol=0, atol=0)
+
+
+def test_a_step_reads_no_value_back():
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            tags.update(function.tags if function is not torch.ops.aten.index.Tensor else [])
+            return function(*args, **(kwargs or {}))
+
+    trainer, tags = make_trainer(**{"optimizer.clip_norm": 5.0}), set()
+    run(trainer)
+    mix, chance = trainer.objective.dpl.draw(8), torch.rand(8, 5)
+    with Watch():
+        images = trainer.batcher.augment(trainer.pixels[:8], trainer.recipe.augment, chance)
+        trainer.step(images, trainer.labels[:8], mix, 0.1)
+    assert torch.Tag.pointwise in tags
+    assert not tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_the_fusable_batch_norm_is_torchs(training):
+    inputs = [torch.randn(s, dtype=torch.float64) + 3 for s in [(5, 4, 3, 2), (4,), (4,)]]
+    x, weight, bias = (tensor.requires_grad_() for tensor in inputs)
+    upstream, results = torch.randn_like(x), []
+    for function in (fusable_batch_norm, batch_norm):
+        mean, variance = torch.zeros(4).double(), torch.ones(4).double()
+        y = function(x, mean, variance, weight, bias, training, 0.3, 1e-3)
+        results.append([y, mean, variance, *torch.autograd.grad(y, inputs, upstream)])
+    assert_close(*results, rtol=0, atol=1e-11)
+
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_compiled_epoch_equals_an_eager_one_with_one_graph_for_all_batch_sizes(device):
+    settings = {"sampler.classes_per_batch": 2, "optimizer.learning_rate": 1e-4, "batch_size": 32}
+    settings |= {"dpm.units": {"stage[12].0": ["branch.conv*"]}, "dpm.min_hidden": 4}
+    eager, compiled = (
+        make_trainer(device, 192, compile=c, **settings) for c in ("never", "always")
+    )
+    assert len({len(rows) for rows in eager.sampler.batches(0)}) > 2
+    start = copy.deepcopy(eager.model.state_dict())
+    counters.clear()
+    assert run(compiled)["loss"] == pytest.approx(run(eager)["loss"], rel=5e-3)
+    assert counters["stats"]["unique_graphs"] == 1
+    for key, expected in eager.model.state_dict().items():
+        error, change = compiled.model.state_dict()[key] - expected, expected - start[key]
+        assert error.double().norm() <= 0.2 * change.double().norm() + 1e-6, key
+
+
+def test_only_long_runs_compile_and_a_missing_compiler_is_no_obstacle(monkeypatch):
+    resnet, lenet = twofold.create_model("cifar-resnet20"), twofold.create_model("lenet5")
+    cpu, cases = torch.device("cpu"), [(resnet, 80_000), (resnet, 800), (lenet, 80_000)]
+    assert [compilation.should_compile("auto", m, cpu, n) for m, n in cases] == [True, False, False]
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert not compilation.should_compile("auto", resnet, cpu, 80_000)
+
+
+@pytest.mark.parametrize(
+    ("capability", "dtype"),
+    [((9, 0), torch.bfloat16), ((7, 5), torch.float16), ((6, 1), torch.float32)],
+)
+def test_cuda_comes_first_at_its_native_precision(capability, dtype, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    assert Hardware.choose() == Hardware(torch.device("cuda"), dtype)
+
+
+def test_a_cpu_without_native_bfloat16_uses_float32(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    assert Hardware.choose("cpu").dtype == torch.float32
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["auto", "float16"])
+@pytest.mark.parametrize("compiled", ["never", "always"])
+def test_cuda_steps_never_wait_for_the_device(compiled, precision):
+    trainer, steps = make_trainer("cuda", 64, compile=compiled, precision=precision), []
+    run(trainer)
+
+    def forbid_waiting_until_the_last_step(_):
+        steps.append(None)
+        torch.cuda.set_sync_debug_mode("error" if len(steps) < 8 else "default")
+
+    try:
+        entry = trainer.run_epoch(1, forbid_waiting_until_the_last_step)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert len(steps) == 8
+    assert 0 < entry["loss"] < 100
+
+
+@pytest.mark.gpu
+def test_a_cuda_run_resumes_learns_and_opens_on_a_cpu(digits, tmp_path):
+    with stopped_after(30) as on_epoch:
+        twofold.train(digits, tmp_path, method="dpl+dpm", epochs=60, on_epoch=on_epoch)
+    assert twofold.train(digits, tmp_path, resume=True).test.accuracy >= 0.9
+    assert twofold.evaluate(tmp_path, digits, device="cpu").accuracy >= 0.9
