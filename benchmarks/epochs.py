@@ -8,9 +8,11 @@ the same drift in the machine's speed. The first epoch warms up and compiles, an
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from contenders import CONTENDERS, NETWORKS
@@ -65,8 +67,10 @@ def main():
     arguments = parser.parse_args()
     contenders = [name for name in CONTENDERS if name in {*arguments.contenders, "twofold"}]
     options = [arguments.data, arguments.per_class, arguments.device]
-    for network in arguments.networks:
-        print_table(network, race(network, contenders, arguments.rounds, options))
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = empty  # so that first epochs compile in full
+        for network in arguments.networks:
+            print_table(network, race(network, contenders, arguments.rounds, options))
 
 
 if __name__ == "__main__":

@@ -140,6 +140,13 @@ def test_bad_options_are_named(options, message, digits, tmp_path):
         train(digits, tmp_path, **options)
 
 
+@pytest.mark.parametrize("method", ["plain", "dpm"])
+def test_nin_learns_at_its_papers_rate(method, digits, tmp_path):
+    settings = {"input.size": [12, 12], "batch_size": 20, "augment.pad": 0, "schedule.drops": []}
+    options = {"model": "cifar-nin", "method": method, "epochs": 15, "settings": settings}
+    assert train(digits, tmp_path, **options).test.accuracy >= 0.7
+
+
 def test_two_images_a_class_train(tmp_path):
     data = write_digits(tmp_path / "data", range(2), ["a", "b"])
     assert train(data, tmp_path / "run", model="cifar-vgg13", epochs=1).test.count == 2

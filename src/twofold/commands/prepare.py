@@ -22,7 +22,7 @@ from twofold.seeds import seeded_globally
 
 
 def settle_recipe(base: StrPath | Recipe, settings: Mapping[str, Any], table: Table) -> Recipe:
-    """The base recipe with the settings applied, and the model's own input filled in."""
+    """The base recipe with the settings applied, and what the model needs filled in."""
     if base == "auto":
         base = choose_recipe(table, settings.get("model"))
     recipe = with_settings(base if isinstance(base, Recipe) else load_recipe(base), settings)
@@ -31,7 +31,12 @@ def settle_recipe(base: StrPath | Recipe, settings: Mapping[str, Any], table: Ta
         raise InputError(f"{recipe.model} takes sound, and twofold reads only images so far")
     size = recipe.input.size or architecture.size
     channels = recipe.input.channels or architecture.channels
-    return replace(recipe, input=replace(recipe.input, size=size, channels=channels))
+    clip_norm = recipe.optimizer.clip_norm or architecture.clip_norm
+    return replace(
+        recipe,
+        input=replace(recipe.input, size=size, channels=channels),
+        optimizer=replace(recipe.optimizer, clip_norm=clip_norm),
+    )
 
 
 def build_objective(recipe: Recipe, classes: int) -> Objective:

@@ -53,7 +53,8 @@ def choose_splits(table: Table, selection: Selection, seed: int) -> dict[str, li
     if short:
         say(f"Classes with fewer than {selection.per_class} images use them all: {listing(short)}")
 
-    splits = {**table.splits, "train": [samples[row] for row in sorted(chosen)]}
+    splits = {"train": [samples[row] for row in sorted(chosen)]}
+    splits |= {name: table.splits[name] for name in ("validation", "test") if name in table.splits}
     if unsplit and len(chosen) < len(samples):
         splits["test"] = [sample for row, sample in enumerate(samples) if row not in chosen]
     return splits

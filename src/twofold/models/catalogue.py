@@ -23,6 +23,8 @@ class Architecture:
     size: tuple[int, int] = (32, 32)
     classes: int = 10
     takes_sound: bool = False
+    clip_norm: float | None = None
+    """The gradient clipping without which it diverges, for recipes that set none."""
 
 
 _RESNETS = {
@@ -71,7 +73,7 @@ ARCHITECTURES = {
     "cifar-resnet20": _narrow_resnet(3),
     "cifar-resnet56": _narrow_resnet(9),
     "cifar-resnet110": _narrow_resnet(18),
-    "cifar-nin": Architecture(nin.nin, nin.PLACEMENT, "dpn-cifar"),
+    "cifar-nin": Architecture(nin.nin, nin.PLACEMENT, "dpn-cifar", clip_norm=1.0),
     "cifar-vgg13": Architecture(vgg.vgg13, vgg.PLACEMENT, "dpn-cifar"),
     "cifar-googlenet": Architecture(googlenet.googlenet, googlenet.PLACEMENT, "dpn-cifar"),
 }

@@ -1,4 +1,8 @@
-"""Network in Network, without BatchNorm."""
+"""Network in Network, without BatchNorm.
+
+The original has a ReLU after its last convolution too. At the DPN paper's learning rate that
+switches every class off for good within an epoch, so the logits here have none.
+"""
 
 from torch import nn
 
@@ -19,7 +23,7 @@ def _stage(inputs: int, kernel: int, widths: tuple[int, int, int]) -> nn.Sequent
 
 
 def nin(channels: int, classes: int) -> nn.Sequential:
-    return chain(
+    model = chain(
         stage1=_stage(channels, 5, (192, 160, 96)),
         pool1=nn.Sequential(nn.MaxPool2d(3, 2, 1), nn.Dropout(0.5)),
         stage2=_stage(96, 5, (192, 192, 192)),
@@ -27,3 +31,5 @@ def nin(channels: int, classes: int) -> nn.Sequential:
         stage3=_stage(192, 3, (192, 192, classes)),
         head=GlobalAverage(),
     )
+    del model.stage3.relu3  # type: ignore[union-attr]
+    return model
