@@ -94,6 +94,7 @@ def test_attaching_leaves_statistics_flags_and_gradients_alone():
         ({"dpl": DPL(cut="stage9")}, "no such module.*Valid cuts: .*stage1"),
         ({"dpl": DPL(cut="stage1.0.branch.conv1")}, "goes round it"),
         ({"dpl": DPL(cut="stage2.0.shortcut")}, "goes round it"),
+        ({"dpl": DPL(cut="stage1.0.shortcut")}, "goes round it"),  # an nn.Identity
         ({"dpm": DPM(units={"layer*": ["conv"]})}, "matches no module"),
         ({"dpm": DPM(units={"stage1.0": ["conv9"]})}, "matches no layer of 'stage1.0'"),
         ({"dpm": DPM(units={"stage1.0": ["branch.norm"]})}, "'stage1.0.branch.norm'"),

@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from twofold.errors import TwofoldError as TwofoldError
     from twofold.methods.attach import attach_ as attach_
     from twofold.methods.dpl import DPL as DPL
-    from twofold.methods.dpl import Mix as Mix
     from twofold.methods.dpm import DPM as DPM
     from twofold.methods.objective import Objective as Objective
     from twofold.methods.sampler import LoadShuffleSplit as LoadShuffleSplit
+    from twofold.methods.step import Mix as Mix
     from twofold.models.catalogue import create_model as create_model
     from twofold.recipes.files import load_recipe as load_recipe
 
@@ -28,7 +28,7 @@ _HOMES = {
     "DPL": "methods.dpl",
     "DPM": "methods.dpm",
     "LoadShuffleSplit": "methods.sampler",
-    "Mix": "methods.dpl",
+    "Mix": "methods.step",
     "Objective": "methods.objective",
     "TwofoldError": "errors",
     "attach_": "methods.attach",

@@ -44,11 +44,16 @@ def train(
     data: Data,
     out: Annotated[Path, Option(help="The run folder to write.")],
     recipe: Annotated[str, Option(help="auto, a name from `recipes`, or a TOML file.")] = "auto",
-    model: Annotated[str | None, Option(help="A name from `models`.")] = None,
+    model: Annotated[
+        str | None, Option(help="From `models`, or timm/NAME, torchvision/NAME.")
+    ] = None,
     method: Annotated[str | None, Option(help="plain, dpl, dpm or dpl+dpm.")] = None,
     epochs: Annotated[int | None, Option(help="Stretches the schedule to match.")] = None,
     per_class: Annotated[int | None, Option(help="Train on this many images a class.")] = None,
     seed: Annotated[int | None, Option(help="Fixes the subset and all else random.")] = None,
+    pretrained: Annotated[
+        bool | None, Option(help="Whether a timm or torchvision model starts from its weights.")
+    ] = None,
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="Any recipe key, such as dpl.alpha=0.5."),
@@ -68,6 +73,7 @@ def train(
         epochs=epochs,
         per_class=per_class,
         seed=seed,
+        pretrained=pretrained,
         settings=dict(map(_parse_setting, settings or [])),
         device=device,
         resume=resume,

@@ -13,6 +13,7 @@ from twofold.data.images import Decoded, decode
 from twofold.data.sources import StrPath, list_images
 from twofold.data.table import Picture
 from twofold.errors import InputError
+from twofold.methods.outputs import all_logits
 from twofold.storage import (
     check_version,
     from_plain,
@@ -76,9 +77,10 @@ class Classifier:
         with self.hardware.autocast():
             for batch in pixels.split(self._batch_size):
                 views = self._batcher.views(self.hardware.send(batch))
-                logits = [
+                outputs = [
                     self.model(v.contiguous(memory_format=self.hardware.layout)) for v in views
                 ]
+                logits = [all_logits(output)[0] for output in outputs]
                 parts.append(torch.stack(logits).float().softmax(-1).mean(0))
         return torch.cat(parts).cpu()
 

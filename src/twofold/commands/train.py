@@ -8,9 +8,13 @@ from typing import Any
 from twofold.classifier.classifier import Classifier
 from twofold.classifier.description import Attachments, Description
 from twofold.classifier.scoring import Score, score
-from twofold.commands.prepare import build_objective, decode_splits, settle_recipe
+from twofold.commands.prepare import (
+    build_objective,
+    choose_preprocessing,
+    decode_splits,
+    settle_recipe,
+)
 from twofold.console import Progress, say, silenced
-from twofold.data.batches import Preprocessing
 from twofold.data.sources import StrPath, read_table
 from twofold.data.splits import choose_splits
 from twofold.data.table import Table, class_names
@@ -53,6 +57,7 @@ def train(
     epochs: int | None = None,
     per_class: int | None = None,
     seed: int | None = None,
+    pretrained: bool | None = None,
     settings: Mapping[str, Any] | None = None,
     device: str = "auto",
     resume: bool = False,
@@ -62,12 +67,12 @@ def train(
 ) -> Result:
     """Train a classifier on `data`, and save it in the folder `out`.
 
-    `recipe` is `auto`, a built-in name, a TOML file or a `Recipe`. The next five arguments
+    `recipe` is `auto`, a built-in name, a TOML file or a `Recipe`. The next six arguments
     override its parts, and `settings` any other, by dotted key: `{"dpl.alpha": 0.5}`.
     `on_epoch` gets each entry of the history once that epoch is saved.
     """
     named = {"model": model, "method": method, "epochs": epochs, "seed": seed}
-    named["data.per_class"] = per_class
+    named |= {"data.per_class": per_class, "pretrained": pretrained}
     settings = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
     folder = RunFolder(out)
     with silenced(quiet), folder.claimed(resume=resume, overwrite=overwrite):
@@ -99,7 +104,7 @@ class _Run:
             architecture=recipe.model,
             attachments=Attachments(dpl=objective.dpl, dpm=objective.dpm),
             classes=tuple(classes),
-            preprocessing=Preprocessing.measure(pixels, recipe.input),
+            preprocessing=choose_preprocessing(recipe, pixels),
         )
         self.folder, self.recipe = folder, recipe
         self.record = recipe, self.fingerprints, labels, classes
@@ -158,7 +163,11 @@ class _Run:
         form = f"{height}x{width} {'grey' if channels == 1 else 'colour'}"
         say(f"Data: {len(self.classifier.classes)} classes; {counts}; as {form}")
         parameters = count_parameters(trainer.model)
-        say(f"Model: {recipe.model}, {recipe.method}, {parameters:,} parameters")
+        start = "pretrained" if recipe.pretrained else "from scratch"
+        say(f"Model: {recipe.model}, {start}, {parameters:,} parameters")
+        places = [f"mixing after {recipe.dpl.cut}"] * recipe.uses("dpl")
+        places += [f"{len(trainer.objective.units)} DPMs"] * recipe.uses("dpm")
+        say(f"Method: {', '.join([recipe.method, *places])}")
         say(
             f"Training: {recipe.epochs} epochs of {recipe.optimizer.name} on "
             f"{trainer.hardware.device} in {trainer.hardware.precision}, seed {recipe.seed}"

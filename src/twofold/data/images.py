@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -32,6 +32,8 @@ class Framing:
 
     Without it, the whole picture is scaled to `size`.
     """
+    interpolation: Literal["bilinear", "bicubic", "lanczos", "nearest"] | None = None
+    """By default, what the model's weights were trained with, or else bilinear."""
     ten_crop: bool = False
     """Predict by the mean probability over the centre, the corners and their mirror images."""
 
@@ -124,10 +126,10 @@ def _decode_one(picture: Picture, framing: Framing) -> tuple[Pixels, int]:
     else:
         image = Image.fromarray(picture)
     image = _as_seen(image).convert("L" if channels == 1 else "RGB")
-    if framing.short_side:
-        image = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
-    else:
-        image = image.resize((width, height), Image.Resampling.BILINEAR)
+    scale = ImageOps.fit if framing.short_side else Image.Image.resize
+    image = scale(
+        image, (width, height), Image.Resampling[(framing.interpolation or "bilinear").upper()]
+    )
     return np.asarray(image).reshape(height, width, channels), fingerprint
 
 

@@ -1,33 +1,48 @@
 """`attach_`: the one way that either method gets into a model."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
+import torch
 from torch import Tensor, nn
 
-from twofold.errors import InputError, require_choice
+from twofold.errors import InputError, require, require_choice
+from twofold.methods.criterion import Criterion, choose_criterion
+from twofold.methods.cuts import check_cut, find_cut, innermost
 from twofold.methods.dpl import DPL, add_cut_
 from twofold.methods.dpm import DPM, add_unit_
 from twofold.methods.mixin import Mixin
 from twofold.methods.objective import Objective
-from twofold.methods.placement import Placement, check_cut, count_in_front, find_units
+from twofold.methods.placement import Placement
 from twofold.methods.probe import probe
+from twofold.methods.units import unit_sites
+
+Method = TypeVar("Method", DPL, DPM)
 
 
 def attach_(
     model: nn.Module,
     example: Tensor,
     *,
-    dpl: bool | DPL | None = None,
-    dpm: bool | DPM | None = None,
+    dpl: bool | DPL | Mapping[str, Any] | None = None,
+    dpm: bool | DPM | Mapping[str, Any] | None = None,
     init: Literal["preserve", "paper"] = "preserve",
+    label_smoothing: float = 0.0,
+    class_weights: Tensor | None = None,
+    criterion: Criterion | None = None,
+    auxiliary_weight: float = 0.3,
 ) -> Objective:
     """Add DPL, DPM or both to `model` in place, and return its training objective.
 
-    `example` is a batch of inputs. The model still returns plain logits, and its existing weights
-    keep their names and values. DPM adds weights, so make the optimizer afterwards. With
-    `init="preserve"` they leave the outputs unchanged; `init="paper"` draws them as the paper
-    does, for training afresh. After an error the model is as it was.
+    `example` is a batch of inputs, from which the cut and the units are found. The model still
+    returns plain logits, and its existing weights keep their names and values. DPM adds weights,
+    so make the optimizer afterwards. With `init="preserve"` they leave the outputs unchanged;
+    `init="paper"` draws them as the paper does, for training afresh. After an error the model is
+    as it was.
+
+    The classification loss is cross-entropy, with `label_smoothing` and `class_weights`, or else
+    `criterion(logits, labels)`. Each auxiliary output adds its loss times `auxiliary_weight`.
 
     >>> import torch, twofold
     >>> model = twofold.create_model("cifar-resnet20", num_classes=10)
@@ -38,35 +53,60 @@ def attach_(
     require_choice("init", init, ("preserve", "paper"))
     if dpl is None and dpm is None:
         raise InputError("say what to attach: dpl=True, dpm=True or both")
-    if any(isinstance(module, Mixin) for module in model.modules()):
-        raise InputError("this model is already attached; attach both methods in one call")
-    dpl = DPL() if dpl is True else dpl or None
-    dpm = DPM() if dpm is True else dpm or None
+    _require_bare(model)
+    mixing, deciding = _settings(DPL, dpl), _settings(DPM, dpm)
+    criterion = choose_criterion(criterion, label_smoothing, class_weights)
 
     trace = probe(model, example)
-    cut, sites = None, []
-    if dpl:
-        cut = _declared(model, "DPL(cut=...)").cut if dpl.cut is None else dpl.cut
-        check_cut(trace, cut)
-        dpl = replace(dpl, cut=cut)
-    if dpm:
-        units = _declared(model, "DPM(units=...)").units if dpm.units is None else dpm.units
-        sites = find_units(trace, units)
-        dpm = replace(dpm, units=units)
+    declared: Placement = getattr(model, "twofold_placement", Placement())
+    sites = []
+    if deciding:
+        units = declared.units if deciding.units is None else deciding.units
+        sites = unit_sites(trace, units)
+        if not isinstance(units, Mapping):
+            units = {site.call.name: site.layer_names for site in sites}
+        deciding = replace(deciding, units=units)
+    if mixing:
+        cut = (declared.cut or find_cut(trace, sites)) if mixing.cut is None else mixing.cut
+        check_cut(trace, cut, sites)
+        mixing = replace(mixing, cut=cut)
 
-    objective = Objective(model, dpl, dpm)
-    if cut is not None:
-        objective.units_in_front = count_in_front(trace, cut, sites)
-        objective.mix_slot = add_cut_(trace.modules[cut])
-    if dpm:
+    # All is checked, and from here the model changes.
+    objective = Objective(model, mixing, deciding, criterion, auxiliary_weight)
+    objective.units = {site.call.name: site.layer_names for site in sites}
+    if mixing:
+        objective.units_in_front = sum(site.call.start < trace.once(cut).end for site in sites)
+        add_cut_(innermost(trace, cut), objective.step_slot)
+    if deciding:
         for site in sites:
-            unit, slot = trace.modules[site.name], objective.logits_slot
-            add_unit_(unit, list(site.fed), site.channels, dpm, slot, preserve=init == "preserve")
+            unit, channels = site.call.module, site.call.input_shape[1]
+            add_unit_(unit, site.layer_names, channels, deciding, objective.step_slot, init)
     return objective
 
 
-def _declared(model: nn.Module, setting: str) -> Placement:
-    if not hasattr(model, "twofold_placement"):
-        raise InputError(f"this model declares no placement, so name one with {setting}")
-    assert isinstance(model.twofold_placement, Placement)
-    return model.twofold_placement
+def _settings(kind: type[Method], given: object) -> Method | None:
+    if given is None or isinstance(given, kind):
+        return given
+    if isinstance(given, Mapping):
+        for key in given:
+            require_choice(f"{kind.__name__} setting", key, kind.__dataclass_fields__)
+        return kind(**given)
+    name = kind.__name__
+    require(isinstance(given, bool), name.lower(), given, f"True, False or a twofold.{name}")
+    return kind() if given else None
+
+
+def _require_bare(model: nn.Module) -> None:
+    wrappers = nn.DataParallel, nn.parallel.DistributedDataParallel, torch.jit.ScriptModule
+    for module in model.modules():
+        if isinstance(module, Mixin):
+            raise InputError("this model is already attached; attach both methods in one call")
+        if (
+            isinstance(module, wrappers)
+            or hasattr(module, "_orig_mod")
+            or module._compiled_call_impl
+        ):
+            raise InputError(
+                "attach to the bare model first; then compile the objective, or wrap it in "
+                "DistributedDataParallel"
+            )

@@ -1,21 +1,15 @@
 """Dual Pattern Learning: its settings, one step's draw, and the cut that mixes."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from twofold import functional
 from twofold.errors import require_positive
-from twofold.methods.mixin import Mixin, Slot, extend_
-
-
-class Mix(NamedTuple):
-    """One step's mixing: sample `i` weighs `lam`, and sample `pairing[i]` weighs `1 - lam`."""
-
-    lam: Tensor | float
-    pairing: Tensor
+from twofold.methods.mixin import Mixin, extend_
+from twofold.methods.step import Mix, Slot, Step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,19 +33,19 @@ class DPL:
 
 
 class Cut(Mixin):
-    """Mixes its module's output while the objective holds a mix in the slot."""
+    """Mixes its module's output during a step of the objective that asks for it."""
 
     depth = 0
-    mix_slot: Slot[Mix]
+    step_slot: Slot[Step]
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
         features = super().forward(*args, **kwargs)
-        mix = self.mix_slot.value
-        return features if mix is None else functional.mix(features, *mix)
+        step = self.step_slot.get()
+        if step is None or step.mix is None:
+            return features
+        step.times_mixed += 1
+        return functional.mix(features, *step.mix)
 
 
-def add_cut_(module: nn.Module) -> Slot[Mix]:
-    """Make `module` the cut, and return the slot that it reads."""
-    cut = extend_(module, Cut)
-    cut.mix_slot = Slot()
-    return cut.mix_slot
+def add_cut_(module: nn.Module, step_slot: Slot[Step]) -> None:
+    extend_(module, Cut).step_slot = step_slot

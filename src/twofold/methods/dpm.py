@@ -4,16 +4,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from twofold.errors import InputError, require, require_not_negative, require_positive
 from twofold.methods import compiled_kernels, cpu_kernels
-from twofold.methods.mixin import Mixin, Slot, extend_
-from twofold.methods.planes import add_planes, geometry_of
+from twofold.methods.mixin import Mixin, extend_
+from twofold.methods.planes import add_planes, add_to_rows_, geometry_of
+from twofold.methods.step import Slot, Step
 from twofold.precision import without_autocast
 
-Units = Mapping[str, Sequence[str]]
-"""Each unit's name, with the layers in it that its decision feeds ("" is the unit itself).
+Units = Mapping[str, Sequence[str]] | Sequence[str]
+"""The units' names, alone or each with the layers in it to feed ("" is the unit itself).
 
 In both, `*` stands for any text within one part of a dotted name.
 """
@@ -24,7 +26,7 @@ class DPM:
     """Settings of the Decision Propagation Modules. The defaults are the paper's."""
 
     units: Units | None = None
-    """Where the modules go, such as `{"stage*.*": ["conv1", "conv2"]}`."""
+    """Where the modules go, such as `["layer4.*"]`. By default, on every block."""
     categories: int = 2
     """The number of auxiliary categories, n."""
     layers: int = 2
@@ -44,6 +46,7 @@ class DPM:
     """Divide the balance loss by the batch size."""
 
     def __post_init__(self) -> None:
+        require(not isinstance(self.units, str), "units", self.units, "a list of names")
         require(self.categories >= 2, "categories", self.categories, "2 or more")
         require(self.layers in (1, 2), "layers", self.layers, "1 or 2")
         require_positive(self, "reduction", "min_hidden")
@@ -79,20 +82,26 @@ class Unit(Mixin):
     depth = 1
     head_name: str
     decision_slot: Slot[Tensor]
-    logits_slot: Slot[list[Tensor]]
+    step_slot: Slot[Step]
 
     def forward(self, features: Tensor, *args: Any, **kwargs: Any) -> Any:
-        logits = self.get_submodule(self.head_name)(features)
-        if self.logits_slot.value is not None:
-            self.logits_slot.value.append(logits)
-        self.decision_slot.value = logits.softmax(-1)
-        output = super().forward(features, *args, **kwargs)
-        self.decision_slot.value = None
-        return output
+        head: Any = self.get_submodule(self.head_name)
+        logits = head(features)
+        decision = logits.softmax(-1)
+        if (step := self.step_slot.value) is not None:
+            step.decision_logits.append(logits)
+            if not torch.compiler.is_compiling():
+                step.decisions.append((self.decision_slot, decision))
+                step.lost_gradient |= head.output.weight.requires_grad and not logits.requires_grad
+        self.decision_slot.value = decision
+        try:
+            return super().forward(features, *args, **kwargs)
+        finally:
+            self.decision_slot.value = None
 
 
 class Fed(Mixin):
-    """A convolution that also sees its unit's decision, as if concatenated to its input."""
+    """A layer that also sees its unit's decision, as if concatenated to its input."""
 
     depth = 2
     decision_slot: Slot[Tensor]
@@ -100,9 +109,14 @@ class Fed(Mixin):
     """`(n, kernel height * kernel width, output channels)`: the extra planes' weights."""
 
     def forward(self, features: Tensor) -> Tensor:
-        decision = self.decision_slot.value
+        decision = self.decision_slot.get()
         if decision is None:
             raise InputError("a layer that a DPM feeds was called from outside its unit")
+        if isinstance(self, nn.Linear):
+            # As rows: a linear layer's 4-D output is a view, which is slow to change in place.
+            rows = super().forward(features.flatten(0, 2))
+            rows = add_to_rows_(rows, decision @ self.decision_weight[:, 0])
+            return rows.unflatten(0, features.shape[:3])
         output = super().forward(features)
         add: Callable[..., Tensor] = add_planes
         if compiled_kernels.suits():
@@ -117,25 +131,21 @@ def add_unit_(
     fed_names: Sequence[str],
     channels: int,
     settings: DPM,
-    logits_slot: Slot[list[Tensor]],
-    *,
-    preserve: bool,
+    step_slot: Slot[Step],
+    init: str,
 ) -> None:
-    """Give `module`, whose input has `channels`, a DPM that feeds the named convolutions."""
+    """Give `module`, whose input has `channels`, a DPM that feeds the named layers."""
     unit = extend_(module, Unit)
-    unit.decision_slot = Slot()
-    unit.logits_slot = logits_slot
-    for name in fed_names:
-        layer = extend_(unit.get_submodule(name), Fed)
-        host = layer.get_parameter("weight")
-        taps, width = host[0, 0].numel(), len(host)
-        weight = host.new_zeros(settings.categories, taps, width)
-        if not preserve:
+    unit.decision_slot, unit.step_slot = Slot(), step_slot
+    layers: list[Any] = [extend_(unit.get_submodule(name), Fed) for name in fed_names]
+    for layer in layers:
+        taps, width = layer.weight[0, 0].numel(), len(layer.weight)
+        weight = layer.weight.new_zeros(settings.categories, taps, width)
+        if init == "paper":
             nn.init.normal_(weight, std=(2 / (taps * width)) ** 0.5)  # He, by fan-out
         layer.decision_weight = nn.Parameter(weight)
         layer.decision_slot = unit.decision_slot
-    # Under a convolution, since an nn.Sequential unit would run a new child as a layer.
-    first = unit.get_submodule(fed_names[0])
-    head = DecisionHead(channels, settings).to(first.get_parameter("weight").device, host.dtype)
-    first.add_module("decision_head", head.train(unit.training))
+    # Under a layer, since an nn.Sequential unit would run a new child as one more layer.
+    head = DecisionHead(channels, settings).to(layers[0].weight)
+    layers[0].add_module("decision_head", head.train(unit.training))
     unit.head_name = f"{fed_names[0]}.decision_head".lstrip(".")

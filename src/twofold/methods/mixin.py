@@ -5,23 +5,11 @@ swapped for a subclass with our mixins in front of the original.
 """
 
 from functools import cache
-from typing import Any, ClassVar, Generic, NoReturn, SupportsIndex, TypeVar
+from typing import Any, ClassVar, NoReturn, SupportsIndex, TypeVar
 
 from torch import nn
 
 from twofold.errors import InputError
-
-Value = TypeVar("Value")
-
-
-class Slot(Generic[Value]):
-    """Carries one step's value between modules. A copy or a pickle of it is empty."""
-
-    def __init__(self) -> None:
-        self.value: Value | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Slot, ()
 
 
 class Mixin(nn.Module):

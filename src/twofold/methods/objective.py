@@ -1,16 +1,19 @@
 """The module that runs an attached model for one training step and returns its losses."""
 
-from typing import NamedTuple
+import gc
+from dataclasses import asdict
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from twofold import functional
 from twofold.errors import InputError
-from twofold.methods.dpl import DPL, Mix
+from twofold.methods.criterion import Criterion
+from twofold.methods.dpl import DPL
 from twofold.methods.dpm import DPM
-from twofold.methods.mixin import Slot
+from twofold.methods.outputs import all_logits
+from twofold.methods.step import Mix, Slot, Step
 from twofold.precision import at_least_float32
 
 
@@ -20,7 +23,8 @@ class Outcome(NamedTuple):
     loss: Tensor
     """The total, to call `backward` on."""
     terms: dict[str, Tensor]
-    """Unweighted: `classification`, and those of `explicit`, `consistent`, `balance` in use."""
+    """Unweighted: `classification`, and those in use of `auxiliary`, `explicit`, `consistent` and
+    `balance`."""
     logits: Tensor
     """`(batch, classes)`; of the mixed samples when `mix` is set."""
     decisions: Tensor | None
@@ -32,40 +36,66 @@ class Objective(nn.Module):
     """A model's training loss under the attached methods. `attach_` makes it.
 
     It has no weights of its own, and follows the model's training mode: DPL mixes only in
-    training. `dpl` and `dpm` hold the settings in force, or None.
+    training. Compile this, or wrap it in DistributedDataParallel; save and export the model.
+    Printing it shows where the methods went.
     """
 
-    def __init__(self, model: nn.Module, dpl: DPL | None, dpm: DPM | None) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        dpl: DPL | None,
+        dpm: DPM | None,
+        criterion: Criterion,
+        auxiliary_weight: float,
+    ) -> None:
         super().__init__()
         self.model, self.dpl, self.dpm = model, dpl, dpm
-        self.mix_slot: Slot[Mix] = Slot()
-        self.logits_slot: Slot[list[Tensor]] = Slot()
+        self.criterion, self.auxiliary_weight = criterion, auxiliary_weight
+        self.units: dict[str, tuple[str, ...]] = {}
         self.units_in_front = 0
+        self.step_slot: Slot[Step] = Slot()
+        self._wrapping_checked = False
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Plain data, fit for JSON. `attach_(model, example, **settings)` does the same again."""
+        dpl, dpm = (asdict(method) if method else False for method in (self.dpl, self.dpm))
+        return {"dpl": dpl, "dpm": dpm}
+
+    def __repr__(self) -> str:
+        lines = [f"Objective of {type(self.model).__name__}"]
+        if self.dpl:
+            lines.append(f"  DPL mixes the output of {self.dpl.cut}")
+        for unit, layers in self.units.items():
+            lines.append(f"  DPM on {unit} feeds {', '.join(name or 'itself' for name in layers)}")
+        return "\n".join(lines)
 
     def forward(self, inputs: Tensor, labels: Tensor, mix: Mix | None = None) -> Outcome:
-        """Score a batch whose `labels` are `(batch,)` class indices.
+        """Score a batch. `labels` are `(batch,)` class indices or `(batch, classes)` probabilities.
 
         `mix` fixes DPL's `lam` and pairing. Without it they come from torch's global generator.
         """
         mix = self._choose_mix(inputs, mix)
-        decision_logits: list[Tensor] = []
-        self.mix_slot.value, self.logits_slot.value = mix, decision_logits
-        try:
-            logits = at_least_float32(self.model(inputs))
-        finally:
-            self.mix_slot.value = self.logits_slot.value = None
+        (logits, *others), z = self._run_model(inputs, mix)
 
-        loss = functional.dual_loss(logits, labels, *mix) if mix else cross_entropy(logits, labels)
-        terms, decisions = {"classification": loss}, None
-        if self.dpm is not None:
-            z = at_least_float32(torch.stack(decision_logits))
-            label_matrix = (labels[:, None] == torch.arange(logits.shape[1], device=z.device)).to(
-                z.dtype
-            )
-            extra = self._decision_terms(self.dpm, z, label_matrix, mix)
-            loss = loss + self.dpm.weight * sum(extra.values())
-            terms, decisions = {**terms, **extra}, z.softmax(-1)
-        return Outcome(loss, terms, logits, decisions, mix)
+        def classification(scores: Tensor) -> Tensor:
+            if mix is None:
+                return self.criterion(scores, labels)
+            return functional.dual_loss(scores, labels, *mix, self.criterion)
+
+        loss = classification(logits)
+        terms = {"classification": loss}
+        if others:
+            terms["auxiliary"] = torch.stack([classification(other) for other in others]).sum()
+            loss = loss + self.auxiliary_weight * terms["auxiliary"]
+        if self.dpm is None or z is None:
+            return Outcome(loss, terms, logits, None, mix)
+
+        classes = torch.arange(logits.shape[1], device=z.device)
+        label_matrix = labels if labels.ndim == 2 else labels[:, None] == classes
+        extra = self._decision_terms(self.dpm, z, label_matrix.to(z.dtype), mix)
+        loss = loss + self.dpm.weight * sum(extra.values())
+        return Outcome(loss, {**terms, **extra}, logits, z.softmax(-1), mix)
 
     def _choose_mix(self, inputs: Tensor, mix: Mix | None) -> Mix | None:
         if self.dpl is None or not self.model.training:
@@ -78,6 +108,46 @@ class Objective(nn.Module):
         if isinstance(lam, Tensor):
             lam = lam.to(inputs.device, non_blocking=inputs.is_cuda)
         return Mix(lam, pairing.to(inputs.device, non_blocking=inputs.is_cuda))
+
+    def _run_model(self, inputs: Tensor, mix: Mix | None) -> tuple[list[Tensor], Tensor | None]:
+        """Each output's logits, and the decision logits. Raises if a method was left out."""
+        self.step_slot.value = step = Step(mix)
+        try:
+            logits = [at_least_float32(part) for part in all_logits(self.model(inputs))]
+        finally:
+            self.step_slot.value = None
+        if mix and step.times_mixed != 1:
+            raise InputError(f"DPL's cut ran {step.times_mixed} times in this step, not once")
+        if len(step.decision_logits) != len(self.units):
+            raise InputError(f"{len(step.decision_logits)} DPMs ran, of {len(self.units)}")
+        z = at_least_float32(torch.stack(step.decision_logits)) if self.units else None
+        if not torch.compiler.is_compiling() and torch.is_grad_enabled():
+            self._prepare_backward(step, logits if z is None else [*logits, z])
+        return logits, z
+
+    def _prepare_backward(self, step: Step, outputs: list[Tensor]) -> None:
+        if step.lost_gradient:
+            raise InputError(
+                "a DPM ran without gradients, so its losses could not train it. Use activation "
+                "checkpointing with use_reentrant=False, and freeze DPMs that run under no_grad"
+            )
+        if not self._wrapping_checked and torch.distributed.is_available():
+            self._wrapping_checked = torch.distributed.is_initialized()
+            if self._wrapping_checked and _is_wrapped_alone(self.model):
+                self._wrapping_checked = False
+                raise InputError(
+                    "the model is wrapped in DistributedDataParallel, which this call would go "
+                    "round, leaving gradients unshared. Wrap the objective instead"
+                )
+
+        def replay(_: Tensor) -> None:
+            self.step_slot.replay(Step(step.mix))
+            for slot, decision in step.decisions:
+                slot.replay(decision)
+
+        for output in outputs:
+            if output.requires_grad:
+                output.register_hook(replay)
 
     def _decision_terms(
         self, settings: DPM, z: Tensor, label_matrix: Tensor, mix: Mix | None
@@ -98,3 +168,9 @@ class Objective(nn.Module):
         if settings.balance:
             terms["balance"] = functional.balance_loss(z, normalized=settings.normalized_balance)
         return terms
+
+
+def _is_wrapped_alone(model: nn.Module) -> bool:
+    # A module does not know what wraps it, so ask the garbage collector.
+    ddp = nn.parallel.DistributedDataParallel
+    return any(type(thing) is ddp and thing.module is model for thing in gc.get_objects())

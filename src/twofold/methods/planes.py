@@ -43,13 +43,17 @@ Geometry = tuple[Axis, Axis]
 
 def geometry_of(conv: Any, features: Tensor, output: Tensor) -> Geometry:
     """The geometry of `output = conv(features)`."""
-    # Resolved padding, also for "same" and "valid".
-    left, _, top, _ = conv._reversed_padding_repeated_twice
-    if conv.padding_mode != "zeros":
-        left = top = None
-    sizes = features.shape[2:], output.shape[2:], conv.kernel_size, conv.stride, conv.dilation
-    height, width = zip(*sizes, (top, left), strict=True)
-    return Axis(*height), Axis(*width)
+    axes = []
+    for axis in (0, 1):
+        inputs, outputs = features.shape[2 + axis], output.shape[2 + axis]
+        kernel, stride, dilation = conv.kernel_size[axis], conv.stride[axis], conv.dilation[axis]
+        # The declared padding, resolved for "same" and "valid" too, with width first.
+        before, after = conv._reversed_padding_repeated_twice[2 - 2 * axis : 4 - 2 * axis]
+        # What a layer pads beyond that it splits as TensorFlow does, with the odd pixel last.
+        more = (outputs - 1) * stride + (kernel - 1) * dilation + 1 - (before + inputs + after)
+        zeros_before = before + max(more, 0) // 2 if conv.padding_mode == "zeros" else None
+        axes.append(Axis(inputs, outputs, kernel, stride, dilation, zeros_before))
+    return axes[0], axes[1]
 
 
 def live_taps(geometry: Geometry, device: torch.device | None = None) -> Tensor:
@@ -65,11 +69,38 @@ def responses(weight: Tensor, geometry: Geometry) -> Tensor:
 
 
 def add_planes(output: Tensor, d: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
-    """`output + D @ R`, for `d` of `(batch, n)` and `weight` of `(n, taps, output channels)`."""
+    """`output + D @ R`, for `d` of `(batch, n)` and `weight` of `(n, taps, output channels)`.
+
+    It adds in place.
+    """
+    if all(axis.kernel == 1 and not axis.zeros_before for axis in geometry):
+        return output.add_((d @ weight[:, 0]).to(output.dtype)[:, :, None, None])
     r = responses(weight, geometry)
     channels, height, width = output.shape[1:]
     if output.stride(1) == 1:
         planes = (d @ r.flatten(1)).view(-1, height, width, channels).permute(0, 3, 1, 2)
     else:
         planes = (d @ r.mT.flatten(1)).view(-1, channels, height, width)
-    return output + planes
+    return output.add_(planes)
+
+
+def add_to_rows_(rows: Tensor, bias: Tensor) -> Tensor:
+    """For a linear layer, add each sample's row of `bias` to its run of `rows`."""
+    if torch.compiler.is_compiling():
+        return (rows.unflatten(0, (bias.shape[0], -1)) + bias[:, None]).flatten(0, 1)
+    return _AddToRows.apply(rows, bias)
+
+
+class _AddToRows(torch.autograd.Function):
+    """Autograd would answer a change to a view with a copy of the whole gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, bias: Tensor) -> Tensor:
+        ctx.batch = len(bias)
+        ctx.mark_dirty(rows)
+        rows.unflatten(0, (ctx.batch, -1)).add_(bias[:, None])
+        return rows
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        return gradient, gradient.unflatten(0, (ctx.batch, -1)).sum(1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from typing import Any
@@ -12,16 +12,27 @@ from torch import Tensor, nn
 from torch.autograd.graph import Node
 
 from twofold.errors import InputError
+from twofold.methods.flow import Flow
+from twofold.methods.outputs import all_logits
+from twofold.seeds import seeded_globally
+
+BATCH_SIZE = 2
 
 
 @dataclass
 class Call:
-    """One call of a module. `start` and `end` order it among all others."""
+    """One call of a module. `start` and `end` order it among all others.
 
+    A shape is empty, and a node None, where the first argument or the output is not a tensor.
+    """
+
+    name: str
+    module: nn.Module
     start: int
-    input_shape: torch.Size | None
+    input_shape: tuple[int, ...]
+    input_node: Node | None
     end: int = -1
-    output_shape: torch.Size | None = None
+    output_shape: tuple[int, ...] = ()
     output_node: Node | None = None
 
     def contains(self, other: "Call") -> bool:
@@ -33,11 +44,12 @@ class Trace:
     """What the probe saw."""
 
     modules: dict[str, nn.Module]
-    batch_size: int
-    calls: dict[str, list[Call]] = field(default_factory=dict)
+    calls: dict[str, list[Call]]
     """By module name, in the order of first call."""
-    narrows: set[Node] = field(default_factory=set)
-    """The operations that every path from input to output goes through."""
+    flow: Flow
+    """Towards all outputs."""
+    main_flow: Flow
+    """Towards the first output, leaving out auxiliary classifiers."""
 
     def once(self, name: str) -> Call:
         """The module's call; it is an error if there was none, or several."""
@@ -46,71 +58,67 @@ class Trace:
             raise InputError(f"{name!r} runs {len(calls)} times in a forward pass, not once")
         return calls[0]
 
+    def single_calls(self) -> list[Call]:
+        """Those of the modules that run once, in the order they start."""
+        return [calls[0] for calls in self.calls.values() if len(calls) == 1]
+
 
 def probe(model: nn.Module, example: Tensor) -> Trace:
-    """Run two samples of the batch `example` through the model, in evaluation mode."""
-    trace = Trace(dict(model.named_modules()), batch_size=2)
-    clock = count()
+    """Run two samples of the batch `example` through the model, as in training."""
+    if not isinstance(example, Tensor) or not example.is_floating_point() or not example.ndim:
+        raise InputError("example must be a batch of inputs: a tensor of floating-point numbers")
+    modules, clock = dict(model.named_modules()), count()
+    calls: dict[str, list[Call]] = {}
 
-    def before(name: str, _: nn.Module, args: tuple[Any, ...]) -> None:
-        call = Call(next(clock), _shape(args[0]) if args else None)
-        trace.calls.setdefault(name, []).append(call)
+    def before(name: str, module: nn.Module, args: tuple[Any, ...]) -> None:
+        first = args[0] if args else None
+        calls.setdefault(name, []).append(Call(name, module, next(clock), *_describe(first)))
 
-    def after(name: str, _: nn.Module, __: tuple[Any, ...], output: Any) -> None:
-        call = trace.calls[name][-1]
-        call.end, call.output_shape = next(clock), _shape(output)
-        call.output_node = getattr(output, "grad_fn", None)
+    def after(name: str, _: nn.Module, __: tuple[Any, ...], output: Any) -> Any:
+        # A new tensor, as a mix would give. Without it, a module that hands on its input could
+        # not be told from a path that goes round the module.
+        output = output.clone() if isinstance(output, Tensor) else output
+        call = calls[name][-1]
+        call.end = next(clock)
+        call.output_shape, call.output_node = _describe(output)
+        return output
 
-    with ExitStack() as stack, _evaluating(model), torch.inference_mode(False), torch.enable_grad():
-        for name, module in trace.modules.items():
+    with ExitStack() as stack, _rehearsing(model, example.device):
+        for name, module in modules.items():
             stack.enter_context(module.register_forward_pre_hook(partial(before, name)))
             stack.enter_context(module.register_forward_hook(partial(after, name)))
         inputs = example.detach()[[0, -1]].requires_grad_().clone()
         source = inputs.grad_fn
         try:
-            logits = model(inputs)
+            output = model(inputs)
         except (RuntimeError, ValueError, AssertionError) as error:
             shape = tuple(example.shape)
             raise InputError(f"the model fails on an input of shape {shape}: {error}") from error
-    if _shape(logits) is None or logits.ndim != 2:
-        raise InputError("the model must return logits of shape (batch, classes)")
-    trace.narrows = _narrows(source, logits.grad_fn)
-    return trace
+    sinks = [logits.grad_fn for logits in all_logits(output)]
+    return Trace(modules, calls, Flow(source, sinks), Flow(source, sinks[:1]))
 
 
-def _shape(value: object) -> torch.Size | None:
-    return value.shape if isinstance(value, Tensor) else None
+def _describe(value: object) -> tuple[tuple[int, ...], Node | None]:
+    return (tuple(value.shape), value.grad_fn) if isinstance(value, Tensor) else ((), None)
 
 
 @contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
-    flags = {module: module.training for module in model.modules()}
-    model.eval()
+def _rehearsing(model: nn.Module, device: torch.device) -> Iterator[None]:
+    """Training mode, since auxiliary outputs exist only there, on copies of all that it changes."""
+    saved = [(module, module.training, dict(module._buffers)) for module in model.modules()]
+    generator_device = None if device.type == "meta" else device
     try:
-        yield
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            seeded_globally(0, "probe", device=generator_device),
+        ):
+            for module, _, buffers in saved:
+                module.training = True
+                for name, buffer in buffers.items():
+                    module._buffers[name] = None if buffer is None else buffer.clone()
+            yield
     finally:
-        for module, training in flags.items():
+        for module, training, buffers in saved:
             module.training = training
-
-
-def _narrows(source: Node | None, sink: Node | None) -> set[Node]:
-    """The nodes of the autograd graph that lie on every path from `source` to `sink`."""
-    parents: dict[Node, list[Node]] = {}
-    pending = [sink] if sink else []
-    while pending:
-        node = pending.pop()
-        if node not in parents:
-            parents[node] = [parent for parent, _ in node.next_functions if parent is not None]
-            pending += parents[node]
-    # Number the nodes that depend on the input in the order they ran, then walk back from the
-    # output: a node is a narrow if no later one reads anything from before it.
-    rank: dict[Node, int] = {}
-    for node in sorted(parents, key=lambda node: node._sequence_nr()):
-        if node is source or any(parent in rank for parent in parents[node]):
-            rank[node] = len(rank)
-    narrows, earliest_read = set(), len(rank)
-    for node in reversed(rank):
-        if earliest_read >= rank[node]:
-            narrows.add(node)
-        earliest_read = min([earliest_read, *(rank[p] for p in parents[node] if p in rank)])
-    return narrows
+            module._buffers.update(buffers)

@@ -1,31 +1,13 @@
 """Models by name."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 from torch import nn
 
-from twofold.errors import require, require_choice
-from twofold.methods.placement import Placement
+from twofold.errors import InputError, require, require_choice
 from twofold.models import densenet, googlenet, lenet, nin, resnet, vgg
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """A backbone, and the setting in which its paper uses it."""
-
-    build: Callable[[int, int], nn.Module]
-    """From input channels and classes to a new model."""
-    placement: Placement
-    recipe: str
-    channels: int = 3
-    size: tuple[int, int] = (32, 32)
-    classes: int = 10
-    takes_sound: bool = False
-    clip_norm: float | None = None
-    """The gradient clipping without which it diverges, for recipes that set none."""
-
+from twofold.models.architecture import Architecture
+from twofold.models.libraries import timm_architecture, torchvision_architecture
 
 _RESNETS = {
     18: partial(resnet.resnet, branch=resnet.basic, depths=(2, 2, 2, 2)),
@@ -80,14 +62,26 @@ ARCHITECTURES = {
 
 
 def find_architecture(name: str) -> Architecture:
-    require_choice("model", name, ARCHITECTURES)
+    """One of the papers' models, `timm/NAME` or `torchvision/NAME`."""
+    library, _, inner = name.partition("/")
+    if library == "timm":
+        return timm_architecture(inner)
+    if library == "torchvision":
+        return torchvision_architecture(inner)
+    require_choice("model", name, [*ARCHITECTURES, "timm/NAME", "torchvision/NAME"])
     return ARCHITECTURES[name]
 
 
 def create_model(
-    name: str, num_classes: int | None = None, *, channels: int | None = None
+    name: str,
+    num_classes: int | None = None,
+    *,
+    channels: int | None = None,
+    pretrained: bool = False,
 ) -> nn.Module:
-    """A plain, freshly initialised model. Classes and input channels default to its paper's.
+    """A plain model, by a name from `twofold models`, or as `timm/NAME` or `torchvision/NAME`.
+
+    Classes and input channels default to those of its paper or its weights.
 
     >>> sum(p.numel() for p in create_model("cifar-resnet56", num_classes=10).parameters())
     855770
@@ -95,7 +89,12 @@ def create_model(
     architecture = find_architecture(name)
     classes = architecture.classes if num_classes is None else num_classes
     require(classes > 0, "num_classes", classes, "above 0")
-    model = architecture.build(channels or architecture.channels, classes)
+    build = architecture.build
+    if pretrained:
+        if architecture.weights is None:
+            raise InputError(f"{name} has no pretrained weights; use --no-pretrained")
+        build = architecture.weights.build
+    model = build(channels or architecture.channels, classes)
     model.twofold_placement = architecture.placement  # type: ignore[assignment]
     return model
 

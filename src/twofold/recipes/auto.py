@@ -1,15 +1,30 @@
-"""The choice that `auto` makes: the papers' recipe that fits the model, or else the data."""
+"""The choice that `auto` makes: the recipe that fits the model, or else the data."""
 
+from twofold.data.batches import Augmentation
 from twofold.data.images import is_grey
 from twofold.data.table import Table
 from twofold.models.catalogue import find_architecture
+from twofold.recipes.recipe import Optimizer, Recipe, Schedule
 
 
-def choose_recipe(table: Table, model: str | None) -> str:
-    """The name of a built-in recipe."""
-    if model is not None:
-        return find_architecture(model).recipe
+def choose_recipe(table: Table, model: str | None, pretrained: bool) -> str | Recipe:
+    """The name of one of the papers' recipes, or a short fine-tuning for pretrained weights."""
+    if model is None:
+        # The digit recipe does not mirror, which would harm grey digits and letters.
+        return "dpl-mnist" if _looks_grey(table) else "dpl-cifar"
+    architecture = find_architecture(model)
+    if not (pretrained and architecture.weights):
+        return architecture.recipe
+    return Recipe(
+        model=model,
+        epochs=10,
+        batch_size=32,
+        augment=Augmentation(crop="random", flip=not _looks_grey(table)),
+        optimizer=Optimizer(name="adam", learning_rate=3e-4),
+        schedule=Schedule(cosine=True, warmup_epochs=1),
+    )
+
+
+def _looks_grey(table: Table) -> bool:
     samples = table.splits.get("train", [])
-    spread = samples[:: max(len(samples) // 32, 1)]
-    # The digit recipe does not mirror, which would harm grey digits and letters.
-    return "dpl-mnist" if all(is_grey(sample.picture) for sample in spread) else "dpl-cifar"
+    return all(is_grey(sample.picture) for sample in samples[:: max(len(samples) // 32, 1)])

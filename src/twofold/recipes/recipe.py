@@ -75,8 +75,10 @@ class Recipe:
     epochs: int
     batch_size: int = 128
     seed: int = 0
+    pretrained: bool = True
+    """Start a model of timm or torchvision from its published weights."""
     init: Literal["default", "he"] = "default"
-    """The backbone's convolutions: PyTorch's default, or He's normal by fan-out."""
+    """Convolutions that are not pretrained: the model's default, or He's normal by fan-out."""
     precision: Precision = "auto"
     compile: Literal["auto", "always", "never"] = "auto"
     data: Selection = field(default_factory=Selection)

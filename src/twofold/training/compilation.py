@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from twofold.errors import InputError
-from twofold.methods.dpl import Mix
 from twofold.methods.objective import Objective, Outcome
+from twofold.methods.step import Mix
 
 STEPS_THAT_REPAY = 5000
 """Compiling takes about as long as 500 CPU steps, and saves 5% to 15% of each; more on a GPU."""
@@ -44,7 +44,7 @@ class CompiledObjective:
 
         # Compiled graphs are kept by code object, eight at most, so each run takes its own.
         forward.__code__ = forward.__code__.replace()
-        self.forward = torch.compile(forward, fullgraph=True, **_settings(objective, device))
+        self.forward = torch.compile(forward, **_settings(objective, device))
 
     def __call__(self, images: Tensor, labels: Tensor, mix: Mix | None) -> Outcome:
         torch.compiler.cudagraph_mark_step_begin()

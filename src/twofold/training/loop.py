@@ -10,9 +10,9 @@ from torch import Tensor
 
 from twofold.data.batches import Batcher, Preprocessing
 from twofold.errors import DivergedError
-from twofold.methods.dpl import Mix
 from twofold.methods.objective import Objective, Outcome
 from twofold.methods.sampler import LoadShuffleSplit
+from twofold.methods.step import Mix
 from twofold.recipes.recipe import Recipe
 from twofold.seeds import seeded, seeded_globally
 from twofold.training.compilation import CompiledObjective, should_compile

@@ -1,0 +1,42 @@
+"""What twofold needs to know of a model before building it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import nn
+
+from twofold.methods.placement import Placement
+
+Build = Callable[[int, int], nn.Module]
+"""From input channels and classes to a new model."""
+
+
+@dataclass(frozen=True)
+class Weights:
+    """Published weights, and the standardisation that they were trained with."""
+
+    build: Build
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A backbone, and the setting in which its paper or its weights use it."""
+
+    build: Build
+    placement: Placement = field(default_factory=Placement)
+    recipe: str = "dpn-imagenet"
+    """The papers' recipe that trains it from scratch."""
+    channels: int = 3
+    size: tuple[int, int] = (32, 32)
+    classes: int = 10
+    takes_sound: bool = False
+    clip_norm: float | None = None
+    """The gradient clipping without which it diverges, for recipes that set none."""
+    short_side: int | None = None
+    interpolation: Any = "bilinear"
+    weights: Weights | None = None
+    full_name: str | None = None
+    """The name with its weights' tag, since a library may change which weights are the default."""
