@@ -19,6 +19,7 @@ import torchvision
 from torch import nn
 
 import twofold
+from twofold.training.hardware import Hardware
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from families import check_attachment
@@ -26,46 +27,40 @@ from families import check_attachment
 SMALL = re.compile("atto|femto|pico|nano|micro|xxs|xs|tiny|small|lite|_[nst]\\d*(_|$)|[abm]0|0_?5")
 
 
-def smallest(names, create):
-    """The least of the few models whose names sound smallest."""
-
-    def by_name(name):
-        return not SMALL.search(name), [int(n) for n in re.findall(r"\d+", name)], name
-
-    def parameters(name):
-        with torch.device("meta"):
-            return sum(weight.numel() for weight in create(name).parameters())
-
-    return min(sorted(names, key=by_name)[:3], key=parameters)
-
-
-def create_torchvision(name):
-    return torchvision.models.get_model(name, num_classes=10)
+def smallest(names):
+    """The model whose name sounds smallest."""
+    return min(names, key=lambda n: (not SMALL.search(n), [*map(int, re.findall(r"\d+", n))], n))
 
 
 def families():
-    """Each family's name, its models' names, and how to create one."""
+    """Each family's name, its smallest model's name, how to create that, and its input shape."""
     for module in timm.list_modules():
-        yield (
-            f"timm/{module}",
-            timm.list_models(module=module),
-            partial(timm.create_model, num_classes=10),
-        )
+        if names := timm.list_models(module=module):
+            name = smallest(names)
+            config, options = timm.get_pretrained_cfg(name), {"num_classes": 10}
+            shape = config.input_size
+            if shape[1] > 300:
+                shape = 3, 224, 224
+                options |= {"img_size": 224} if config.fixed_input_size else {}
+            yield f"timm/{module}", name, partial(timm.create_model, name, **options), shape
     by_module = defaultdict(list)
     for name in torchvision.models.list_models(torchvision.models):
         by_module[torchvision.models.get_model_builder(name).__module__.split(".")[-1]].append(name)
     for module, names in by_module.items():
-        yield f"torchvision/{module}", names, create_torchvision
+        name = smallest(names)
+        create = partial(torchvision.models.get_model, name, num_classes=10)
+        side = 299 if name == "inception_v3" else 224
+        yield f"torchvision/{module}", name, create, (3, side, side)
 
 
-def try_model(create, shape):
+def try_model(model, shape):
     try:
-        objective = check_attachment(create(), shape)
+        objective = check_attachment(model, shape)
         return "both", f"cut {objective.dpl.cut}, {len(objective.units)} DPMs"
     except twofold.TwofoldError as refusal:
         reason = str(refusal).split(":")[0]
     try:
-        objective = check_attachment(create(), shape, dpl=True)
+        objective = check_attachment(model, shape, dpl=True)
         return "DPL only", f"cut {objective.dpl.cut}; {reason}"
     except twofold.TwofoldError:
         return "refused", reason
@@ -74,20 +69,16 @@ def try_model(create, shape):
 def main():
     warnings.simplefilter("ignore")
     totals = defaultdict(Counter)
-    for family, names, create in families():
-        if not names or (sys.argv[1:] and family not in sys.argv[1:]):
+    for family, name, create, shape in families():
+        if sys.argv[1:] and family not in sys.argv[1:]:
             continue
         torch.manual_seed(0)
-        name = smallest(names, create)
-        with torch.device("meta"):
-            model = create(name)
+        model = create()
         layers = [m for m in model.modules() if isinstance(m, nn.Conv2d | nn.Linear)]
         share = sum(isinstance(layer, nn.Conv2d) for layer in layers) / len(layers)
         kind = "convolutional" if share >= 0.25 else "other"
-        side = 299 if name == "inception_v3" else 224
-        shape = getattr(model, "pretrained_cfg", {}).get("input_size", (3, side, side))
         try:
-            verdict, detail = try_model(partial(create, name), shape)
+            verdict, detail = try_model(model, shape)
         except Exception as fault:
             verdict, detail = "WRONG", repr(fault)[:200]
         totals[kind][verdict] += 1
@@ -98,4 +89,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with Hardware.choose("cpu").tuned():
+        main()

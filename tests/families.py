@@ -10,7 +10,7 @@ from twofold.methods.outputs import all_logits
 def make_repeatable_(model):
     """Training mode without dropout or drop-path, and with no branch scaled to nothing."""
     model.eval()
-    model.training = True
+    model.training, model.drop_rate = True, 0.0  # some of timm's models drop out by themselves
     for module in model.modules():
         if isinstance(module, nn.modules.batchnorm._BatchNorm):
             module.train()

@@ -12,8 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import twofold
 from twofold.commands.prepare import build_objective, settle_recipe
 from twofold.data.batches import Preprocessing
-from twofold.training import compilation
 from twofold.training.batch_norm import fusable_batch_norm
+from twofold.training.compilation import should_compile
+from twofold.training.convolution import batch_last_conv2d
 from twofold.training.hardware import Hardware
 from twofold.training.loop import Trainer
 
@@ -93,17 +94,34 @@ def test_the_fusable_batch_norm_is_torchs(training):
     assert_close(*results, rtol=0, atol=1e-11)
 
 
+@pytest.mark.parametrize("size", [(4, 4), (7, 5), (1, 6), (20, 20)])
+@pytest.mark.parametrize(
+    "geometry", [((1, 1), (1, 1), (1, 1)), ((2, 1), (2, 0), (2, 1)), ((1, 1), "same", (1, 1))]
+)
+def test_the_batch_last_convolution_is_torchs(size, geometry):
+    shapes = [(5, 4, *size), (6, 4, 3, 3), (6,)]
+    inputs = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+    outputs = [convolve(*inputs, *geometry) for convolve in (batch_last_conv2d, torch.conv2d)]
+    assert_close(*outputs)
+    assert_close(*(torch.autograd.grad(output.sin().sum(), inputs) for output in outputs))
+
+
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_a_compiled_epoch_equals_an_eager_one_with_one_graph_for_all_batch_sizes(device):
-    settings = {"sampler.classes_per_batch": 2, "optimizer.learning_rate": 1e-4, "batch_size": 32}
+@pytest.mark.parametrize("split", [2, None])
+def test_a_compiled_epoch_equals_an_eager_one_with_one_graph_for_all_batch_sizes(device, split):
+    settings = {
+        "sampler.classes_per_batch": split,
+        "optimizer.learning_rate": 1e-4,
+        "batch_size": 32,
+    }
     settings |= {"dpm.units": {"stage[12].0": ["branch.conv*"]}, "dpm.min_hidden": 4}
     eager, compiled = (
         make_trainer(device, 192, compile=c, **settings) for c in ("never", "always")
     )
-    assert len({len(rows) for rows in eager.sampler.batches(0)}) > 2
+    assert len({len(rows) for rows in eager.sampler.batches(0)}) > (2 if split else 0)
     start = copy.deepcopy(eager.model.state_dict())
     counters.clear()
     assert run(compiled)["loss"] == pytest.approx(run(eager)["loss"], rel=5e-3)
@@ -114,11 +132,15 @@ def test_a_compiled_epoch_equals_an_eager_one_with_one_graph_for_all_batch_sizes
 
 
 def test_only_long_runs_compile_and_a_missing_compiler_is_no_obstacle(monkeypatch):
-    resnet, lenet = twofold.create_model("cifar-resnet20"), twofold.create_model("lenet5")
-    cpu, cases = torch.device("cpu"), [(resnet, 80_000), (resnet, 800), (lenet, 80_000)]
-    assert [compilation.should_compile("auto", m, cpu, n) for m, n in cases] == [True, False, False]
+    def compiles(name, steps):
+        recipe = settle_recipe("dpn-cifar", {"model": name}, None)
+        return should_compile(recipe, twofold.create_model(name), torch.device("cpu"), steps)
+
+    assert [compiles("cifar-resnet20", steps) for steps in (2400, 80_000)] == [False, True]
+    assert [compiles("cifar-resnet18", steps) for steps in (400, 2400)] == [False, True]
+    assert not compiles("lenet5", 80_000)
     monkeypatch.setenv("CXX", "no-such-compiler")
-    assert not compilation.should_compile("auto", resnet, cpu, 80_000)
+    assert not compiles("cifar-resnet20", 80_000)
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,13 @@ def test_the_units_found_are_those_that_the_papers_models_declare(name):
     assert found == expected
 
 
+@pytest.mark.parametrize("side", [64, 224])
+def test_the_cut_does_not_depend_on_the_examples_size(side):
+    models = create("timm/resnet18"), torchvision.models.googlenet(init_weights=False)
+    cuts = [twofold.attach_(m, torch.zeros(1, 3, side, side), dpl=True).dpl.cut for m in models]
+    assert cuts == ["layer1", "maxpool2"]
+
+
 def test_a_users_sequential_keeps_its_length_and_prints_what_was_chosen():
     objective = check_attachment(users_sequential(), (3, 32, 32))
     assert len(objective.model) == 11

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from twofold.methods.planes import Geometry, live_taps
+from twofold.methods.planes import Geometry, live_taps, pointwise
 
 
-def suits(features: Tensor) -> bool:
+def suits(features: Tensor, *, any_layout: bool = False) -> bool:
     """Whether to use these kernels. Compilers and exporters need the plain expressions."""
     return (
         not (torch.compiler.is_compiling() or torch.jit.is_tracing())  # type: ignore[attr-defined]
         and features.is_cpu
         and features.dtype != torch.float16  # its sums over a map can overflow
-        and features.is_contiguous(memory_format=torch.channels_last)
+        and (any_layout or features.is_contiguous(memory_format=torch.channels_last))
     )
 
 
@@ -73,25 +73,29 @@ def _plan(geometry: Geometry, dtype: torch.dtype, batch: int) -> _Plan:
         return _Plan(taps[:batch], to_regions.first(batch, room), to_taps.first(batch, room))
 
 
+def _rows(maps: Tensor) -> Tensor:
+    """`(batch * height * width, channels)`: a view, if the maps are channels-last."""
+    return maps if maps.ndim == 2 else maps.permute(0, 2, 3, 1).flatten(0, 2)
+
+
 class AddPlanes(torch.autograd.Function):
-    """`planes.add_planes`, in place."""
+    """`planes.add_planes`, on channels-last maps or on their rows."""
 
     @staticmethod
     def forward(ctx: Any, output: Tensor, d: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
-        batch, channels, _, _ = output.shape
+        batch, channels = len(d), output.shape[1]
         ctx.plan = _plan(geometry, output.dtype, batch)
         ctx.save_for_backward(d, weight)
         ctx.mark_dirty(output)
         with torch._C._DisableAutocast():
             per_tap = d.mm(weight.flatten(1)).to(output.dtype).view(batch, -1, channels)
-        output.view(batch, channels, -1).mT.baddbmm_(ctx.plan.taps, per_tap)
+        _rows(output).view(batch, -1, channels).baddbmm_(ctx.plan.taps, per_tap)
         return output
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         d, weight = ctx.saved_tensors
-        rows = gradient.permute(0, 2, 3, 1).flatten(0, 2)
-        per_tap = ctx.plan.regions_to_taps.sum(ctx.plan.positions_to_regions.sum(rows))
+        per_tap = ctx.plan.regions_to_taps.sum(ctx.plan.positions_to_regions.sum(_rows(gradient)))
         per_tap = per_tap.view(len(d), -1).to(d.dtype)
         return gradient, per_tap.mm(weight.flatten(1).T), d.T.mm(per_tap).view_as(weight), None
 
@@ -102,7 +106,9 @@ class GlobalAverage(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor, dtype: torch.dtype) -> Tensor:
         ctx.shape, ctx.dtype = features.shape, features.dtype
-        return features.sum((2, 3)).to(dtype).div_(features.shape[2] * features.shape[3])
+        batch, _, height, width = features.shape
+        bags = _plan(pointwise(height, width), features.dtype, batch).positions_to_regions
+        return bags.sum(_rows(features.detach())).to(dtype).div_(height * width)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:

@@ -26,7 +26,8 @@ def find_cut(trace: Trace, sites: Sequence[UnitSite]) -> str:
     A stage is a run of layers at one resolution. A model without stages, such as a vision
     transformer, is cut a quarter of the way through its layers.
     """
-    calls = [call for repeats in trace.calls.values() for call in repeats]
+    main = trace.main_flow.parents
+    calls = [c for repeats in trace.calls.values() for c in repeats if c.output_node in main]
     layers = [call for call in calls if isinstance(call.module, (*_CONVOLUTIONS, nn.Linear))]
     layers.sort(key=lambda call: call.end)
     done = {cut.name: sum(c.end <= cut.end for c in layers) for cut in _valid_cuts(trace, sites)}
@@ -38,13 +39,14 @@ def find_cut(trace: Trace, sites: Sequence[UnitSite]) -> str:
         )
 
     halvings = _halvings(layers)
-    stages = sorted({halvings[done[cut.name] - 1] for cut in cuts})
-    if len(set(halvings)) > 1:
-        front = stages[max(len(stages) - _STAGES_BEHIND - 1, 0)]
-        cuts = [cut for cut in cuts if halvings[done[cut.name] - 1] == front]
+    stages = sorted(set(halvings))
+    if len(stages) > 1:
+        place = {cut.name: halvings[done[cut.name] - 1] for cut in cuts}
+        wanted: float = stages[max(len(stages) - _STAGES_BEHIND - 1, 0)]
     else:
-        nearest = min((done[cut.name] for cut in cuts), key=lambda n: abs(n - len(layers) / 4))
-        cuts = [cut for cut in cuts if done[cut.name] == nearest]
+        place, wanted = {cut.name: done[cut.name] for cut in cuts}, len(layers) / 4
+    nearest = min(sorted(place.values()), key=lambda value: abs(value - wanted))
+    cuts = [cut for cut in cuts if place[cut.name] == nearest]
     # The end of the largest block, and not of a transition that follows it.
     return max(cuts, key=lambda cut: (max(sum(map(cut.contains, layers)), 1), cut.end)).name
 
@@ -70,8 +72,8 @@ def _halvings(layers: list[Call]) -> list[int]:
     for layer in layers:
         now = halvings[-1] if halvings else 0
         size = layer.output_shape[2:]
-        # A map of one pixel belongs to a gate or a classifier.
-        if isinstance(layer.module, _CONVOLUTIONS) and math.prod(size) > 1:
+        # A convolution over one pixel belongs to a gate or a classifier.
+        if isinstance(layer.module, _CONVOLUTIONS) and math.prod(layer.input_shape[2:]) > 1:
             first_side = first_side or max(size)
             now = round(math.log2(first_side / max(size)))
         halvings.append(now)

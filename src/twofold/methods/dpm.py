@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from twofold.errors import InputError, require, require_not_negative, require_positive
 from twofold.methods import compiled_kernels, cpu_kernels
 from twofold.methods.mixin import Mixin, extend_
-from twofold.methods.planes import add_planes, add_to_rows_, geometry_of
+from twofold.methods.planes import add_planes, geometry_of, pointwise
 from twofold.methods.step import Slot, Step
 from twofold.precision import without_autocast
 
@@ -113,10 +113,7 @@ class Fed(Mixin):
         if decision is None:
             raise InputError("a layer that a DPM feeds was called from outside its unit")
         if isinstance(self, nn.Linear):
-            # As rows: a linear layer's 4-D output is a view, which is slow to change in place.
-            rows = super().forward(features.flatten(0, 2))
-            rows = add_to_rows_(rows, decision @ self.decision_weight[:, 0])
-            return rows.unflatten(0, features.shape[:3])
+            return self._linear(features, decision)
         output = super().forward(features)
         add: Callable[..., Tensor] = add_planes
         if compiled_kernels.suits():
@@ -124,6 +121,17 @@ class Fed(Mixin):
         elif cpu_kernels.suits(output):
             add = cpu_kernels.AddPlanes.apply
         return add(output, decision, self.decision_weight, geometry_of(self, features, output))
+
+    def _linear(self, features: Tensor, decision: Tensor) -> Tensor:
+        """`features` is `(batch, height, width, channels)`."""
+        if not cpu_kernels.suits(features, any_layout=True):
+            bias = decision @ self.decision_weight[:, 0]
+            return super().forward(features) + bias[:, None, None]
+        # As rows: the 4-D output would be a view, which autograd is slow to change in place.
+        rows = super().forward(features.flatten(0, 2))
+        geometry = pointwise(*features.shape[1:3])
+        rows = cpu_kernels.AddPlanes.apply(rows, decision, self.decision_weight, geometry)
+        return rows.unflatten(0, features.shape[:3])
 
 
 def add_unit_(

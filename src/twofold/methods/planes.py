@@ -56,6 +56,11 @@ def geometry_of(conv: Any, features: Tensor, output: Tensor) -> Geometry:
     return axes[0], axes[1]
 
 
+def pointwise(height: int, width: int) -> Geometry:
+    """The geometry of a layer that treats each position alone."""
+    return Axis(height, height, 1, 1, 1, 0), Axis(width, width, 1, 1, 1, 0)
+
+
 def live_taps(geometry: Geometry, device: torch.device | None = None) -> Tensor:
     """`(output positions, kernel taps)`: whether the tap falls on the planes, not on zeros."""
     rows, columns = (axis.live_taps(device) for axis in geometry)
@@ -82,25 +87,3 @@ def add_planes(output: Tensor, d: Tensor, weight: Tensor, geometry: Geometry) ->
     else:
         planes = (d @ r.mT.flatten(1)).view(-1, channels, height, width)
     return output.add_(planes)
-
-
-def add_to_rows_(rows: Tensor, bias: Tensor) -> Tensor:
-    """For a linear layer, add each sample's row of `bias` to its run of `rows`."""
-    if torch.compiler.is_compiling():
-        return (rows.unflatten(0, (bias.shape[0], -1)) + bias[:, None]).flatten(0, 1)
-    return _AddToRows.apply(rows, bias)
-
-
-class _AddToRows(torch.autograd.Function):
-    """Autograd would answer a change to a view with a copy of the whole gradient."""
-
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor, bias: Tensor) -> Tensor:
-        ctx.batch = len(bias)
-        ctx.mark_dirty(rows)
-        rows.unflatten(0, (ctx.batch, -1)).add_(bias[:, None])
-        return rows
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        return gradient, gradient.unflatten(0, (ctx.batch, -1)).sum(1)

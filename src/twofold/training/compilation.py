@@ -14,20 +14,22 @@ from torch import Tensor, nn
 from twofold.errors import InputError
 from twofold.methods.objective import Objective, Outcome
 from twofold.methods.step import Mix
-
-STEPS_THAT_REPAY = 5000
-"""Compiling takes about as long as 500 CPU steps, and saves 5% to 15% of each; more on a GPU."""
+from twofold.recipes.recipe import Recipe
 
 
-def should_compile(choice: str, model: nn.Module, device: torch.device, steps: int) -> bool:
+def should_compile(recipe: Recipe, model: nn.Module, device: torch.device, steps: int) -> bool:
     """Decide from counts and never from timings, so that a run repeats exactly."""
-    if choice == "always" and not _can_compile(device):
+    if recipe.compile == "always" and not _can_compile(device):
         raise InputError('compile = "always" needs Triton on CUDA, or g++ on a Linux CPU')
-    if choice != "auto":
-        return choice == "always"
-    # On a CPU the gain comes from fusing BatchNorm with its neighbours.
-    gains = device.type == "cuda" or bool(_norm_widths(model))
-    return steps >= STEPS_THAT_REPAY and gains and _can_compile(device)
+    if recipe.compile != "auto":
+        return recipe.compile == "always"
+    if device.type != "cpu":
+        return steps >= 5000 and _can_compile(device)
+    # Compiling takes a minute or so, and saves a sixth of each step: more seconds, the wider the
+    # network. The gain comes from BatchNorm and small maps, and is measured on small images only.
+    widest = max(_norm_widths(model), default=0)
+    gains = widest > 0 and max(recipe.input.input_shape) <= 64
+    return gains and steps >= (1500 if widest >= 256 else 5000) and _can_compile(device)
 
 
 class CompiledObjective:
@@ -44,7 +46,7 @@ class CompiledObjective:
 
         # Compiled graphs are kept by code object, eight at most, so each run takes its own.
         forward.__code__ = forward.__code__.replace()
-        self.forward = torch.compile(forward, **_settings(objective, device))
+        self.forward = torch.compile(forward, **_settings(objective, device, fixed_shapes))
 
     def __call__(self, images: Tensor, labels: Tensor, mix: Mix | None) -> Outcome:
         torch.compiler.cudagraph_mark_step_begin()
@@ -55,12 +57,13 @@ class CompiledObjective:
             return self.forward(images, labels, mix)
 
 
-def _settings(model: nn.Module, device: torch.device) -> dict[str, Any]:
+def _settings(model: nn.Module, device: torch.device, fixed_shapes: bool) -> dict[str, Any]:
     if device.type == "cuda":
         return {"mode": "reduce-overhead"}
     from twofold.training.cpu_backend import compile_for_cpu  # imports the compiler, slowly
 
-    return {"backend": partial(compile_for_cpu, narrowest=min(_norm_widths(model), default=32))}
+    narrowest = min(_norm_widths(model), default=32)
+    return {"backend": partial(compile_for_cpu, narrowest=narrowest, fixed_shapes=fixed_shapes)}
 
 
 def _can_compile(device: torch.device) -> bool:

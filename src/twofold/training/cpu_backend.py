@@ -13,6 +13,7 @@ from torch._inductor.custom_graph_pass import CustomPartitionerFn
 from torch.fx import GraphModule
 
 from twofold.training.batch_norm import fusable_batch_norm
+from twofold.training.convolution import batch_last_conv2d
 
 
 class _SaveAsEagerDoes(CustomPartitionerFn):
@@ -26,10 +27,15 @@ class _SaveAsEagerDoes(CustomPartitionerFn):
         return "twofold-save-as-eager-does"
 
 
-def compile_for_cpu(graph: GraphModule, inputs: list[Any], narrowest: int) -> Any:
+def compile_for_cpu(
+    graph: GraphModule, inputs: list[Any], narrowest: int, fixed_shapes: bool
+) -> Any:
     """`narrowest` is the least number of channels in the model's maps."""
-    for node in graph.graph.find_nodes(op="call_function", target=torch.nn.functional.batch_norm):
-        node.target = fusable_batch_norm
+    faster_forms: dict[object, Any] = {torch.nn.functional.batch_norm: fusable_batch_norm}
+    if fixed_shapes:  # as a spatial axis, each batch size would be compiled anew
+        faster_forms[torch.conv2d] = batch_last_conv2d
+    for node in graph.graph.nodes:
+        node.target = faster_forms.get(node.target, node.target)
     graph.recompile()
     patches: dict[str, Any] = {"custom_partitioner_fn": _SaveAsEagerDoes()}
     if narrowest < 32 and torch.backends.cpu.get_cpu_capability() == "AVX512":

@@ -50,7 +50,7 @@ class Trainer:
         self.scaler = torch.amp.GradScaler(device.type, enabled=hardware.dtype == torch.float16)
         self.fixed_shapes = self.sampler.groups == 1
         self.compiled = None
-        if should_compile(recipe.compile, self.model, device, recipe.epochs * len(self.sampler)):
+        if should_compile(recipe, self.model, device, recipe.epochs * len(self.sampler)):
             self.compiled = CompiledObjective(objective, device, fixed_shapes=self.fixed_shapes)
 
     def run_epoch(self, epoch: int, advance: Callable[[float], None]) -> dict[str, Any]:
