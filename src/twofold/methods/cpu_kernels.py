@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from twofold.methods.planes import Geometry, live_taps, pointwise
+from twofold.methods.planes import Geometry, is_traced, live_taps, pointwise
 
 
 def suits(features: Tensor, *, any_layout: bool = False) -> bool:
     """Whether to use these kernels. Compilers and exporters need the plain expressions."""
     return (
-        not (torch.compiler.is_compiling() or torch.jit.is_tracing())  # type: ignore[attr-defined]
+        not is_traced()
         and features.is_cpu
         and features.dtype != torch.float16  # its sums over a map can overflow
         and (any_layout or features.is_contiguous(memory_format=torch.channels_last))
@@ -35,7 +35,8 @@ class _Bags(NamedTuple):
     @classmethod
     def of(cls, members: Tensor, batch: int) -> "_Bags":
         """`members` is `(bags, rows)`, and says which rows of a sample go into each bag."""
-        indices = members.nonzero()[:, 1] + members.shape[1] * torch.arange(batch)[:, None]
+        starts = members.shape[1] * torch.arange(batch, device="cpu")
+        indices = members.nonzero()[:, 1] + starts[:, None]
         sizes = members.sum(1).repeat(batch)
         return cls(indices.flatten().int(), (sizes.cumsum(0) - sizes).int())
 
@@ -55,22 +56,23 @@ class _Plan(NamedTuple):
 
 
 @lru_cache(maxsize=64)
+@torch.inference_mode(False)  # the same plan serves training later
 def _roomy_plan(geometry: Geometry, dtype: torch.dtype, batch: int) -> _Plan:
-    taps = live_taps(geometry)
+    taps = live_taps(geometry, torch.device("cpu"))
     regions, region_of_position = taps.unique(dim=0, return_inverse=True)
-    members = region_of_position == torch.arange(len(regions))[:, None]
+    members = region_of_position == torch.arange(len(regions), device="cpu")[:, None]
     return _Plan(
         taps.to(dtype).repeat(batch, 1, 1), _Bags.of(members, batch), _Bags.of(regions.T, batch)
     )
 
 
-@lru_cache(maxsize=1024)
 def _plan(geometry: Geometry, dtype: torch.dtype, batch: int) -> _Plan:
     # Load-shuffle-split brings many batch sizes, which share the memory of a few larger plans.
     room = 1 << (batch - 1).bit_length()
-    with torch.inference_mode(False), torch.device("cpu"):
-        taps, to_regions, to_taps = _roomy_plan(geometry, dtype, room)
-        return _Plan(taps[:batch], to_regions.first(batch, room), to_taps.first(batch, room))
+    taps, to_regions, to_taps = plan = _roomy_plan(geometry, dtype, room)
+    if batch == room:
+        return plan
+    return _Plan(taps[:batch], to_regions.first(batch, room), to_taps.first(batch, room))
 
 
 def _rows(maps: Tensor) -> Tensor:

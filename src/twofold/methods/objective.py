@@ -131,14 +131,9 @@ class Objective(nn.Module):
                 "a DPM ran without gradients, so its losses could not train it. Use activation "
                 "checkpointing with use_reentrant=False, and freeze DPMs that run under no_grad"
             )
-        if not self._wrapping_checked and torch.distributed.is_available():
-            self._wrapping_checked = torch.distributed.is_initialized()
-            if self._wrapping_checked and _is_wrapped_alone(self.model):
-                self._wrapping_checked = False
-                raise InputError(
-                    "the model is wrapped in DistributedDataParallel, which this call would go "
-                    "round, leaving gradients unshared. Wrap the objective instead"
-                )
+        if not self._wrapping_checked:
+            _refuse_if_wrapped_alone(self.model)
+            self._wrapping_checked = True
 
         def replay(_: Tensor) -> None:
             self.step_slot.replay(Step(step.mix))
@@ -170,7 +165,13 @@ class Objective(nn.Module):
         return terms
 
 
-def _is_wrapped_alone(model: nn.Module) -> bool:
+def _refuse_if_wrapped_alone(model: nn.Module) -> None:
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return
     # A module does not know what wraps it, so ask the garbage collector.
     ddp = nn.parallel.DistributedDataParallel
-    return any(type(thing) is ddp and thing.module is model for thing in gc.get_objects())
+    if any(type(thing) is ddp and thing.module is model for thing in gc.get_objects()):
+        raise InputError(
+            "the model is wrapped in DistributedDataParallel, which this call would go round, "
+            "leaving gradients unshared. Wrap the objective instead"
+        )

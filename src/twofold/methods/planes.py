@@ -6,6 +6,7 @@ the output instead: `conv([V, D]) = conv(V) + D @ R`. Row j of R is the response
 ones: at each position, the sum of the weights of those kernel taps that miss the zero padding.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -67,10 +68,19 @@ def live_taps(geometry: Geometry, device: torch.device | None = None) -> Tensor:
     return (rows[:, None, :, None] & columns[None, :, None, :]).flatten(2).flatten(0, 1)
 
 
+_remembered_taps = lru_cache(maxsize=64)(live_taps)  # on a GPU, making them is a dozen launches
+
+
+def is_traced() -> bool:
+    """Whether a compiler or an exporter is recording, in which case nothing may be cached."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()  # type: ignore[attr-defined]
+
+
 def responses(weight: Tensor, geometry: Geometry) -> Tensor:
     """R, as `(n, output positions, channels)`, from a weight of `(n, taps, channels)`."""
+    taps = (live_taps if is_traced() else _remembered_taps)(geometry, weight.device)
     with without_autocast(weight):
-        return live_taps(geometry, weight.device).to(weight.dtype) @ weight
+        return taps.to(weight.dtype) @ weight
 
 
 def add_planes(output: Tensor, d: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:

@@ -94,10 +94,9 @@ class Trainer:
         self, images: Tensor, labels: Tensor, mix: Mix | None, rate: float
     ) -> dict[str, Tensor]:
         """Update the weights once, and return the losses. Nothing here waits for the device."""
+        images = images.contiguous(memory_format=self.hardware.layout)
         with self.hardware.autocast():
-            outcome = self._forward(
-                images.contiguous(memory_format=self.hardware.layout), labels, mix
-            )
+            outcome = self._forward(images, labels, mix)
         self.scaler.scale(outcome.loss).backward()
         if self.recipe.optimizer.clip_norm:
             self.scaler.unscale_(self.optimizer)
@@ -107,9 +106,8 @@ class Trainer:
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
-        return {
-            name: loss.detach() for name, loss in {"loss": outcome.loss, **outcome.terms}.items()
-        }
+        losses = {"loss": outcome.loss, **outcome.terms}
+        return {name: loss.detach() for name, loss in losses.items()}
 
     def _forward(self, images: Tensor, labels: Tensor, mix: Mix | None) -> Outcome:
         usual_size = min(self.recipe.batch_size, len(self.labels))
