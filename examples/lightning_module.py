@@ -35,7 +35,9 @@ class Classifier(lightning.LightningModule):
         self.log("accuracy", (self(images).argmax(1) == labels).float().mean())
 
     def configure_optimizers(self):
-        return torch.optim.AdamW(self.parameters(), lr=1e-3)
+        optimizer = torch.optim.AdamW(self.parameters(), lr=1e-3)
+        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, self.trainer.max_epochs)
+        return [optimizer], [schedule]
 
 
 if __name__ == "__main__":

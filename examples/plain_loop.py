@@ -33,6 +33,7 @@ objective = twofold.attach_(model, example, dpl=True, dpm=True)  # 1: before the
 print(objective)
 sampler = twofold.LoadShuffleSplit(train.targets, 32, classes_per_batch=25)  # 2: for many classes
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-3)
+schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, options.epochs)
 
 for epoch in range(options.epochs):
     for images, labels in DataLoader(train, batch_sampler=sampler):
@@ -40,6 +41,7 @@ for epoch in range(options.epochs):
         optimizer.zero_grad()
         outcome.loss.backward()
         optimizer.step()
+    schedule.step()
     print(
         f"epoch {epoch + 1}", {name: round(term.item(), 3) for name, term in outcome.terms.items()}
     )

@@ -5,12 +5,16 @@ from pathlib import Path
 
 import pytest
 
+from helpers import write_digits
+
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
-def test_the_example_runs_and_learns(example, digits, tmp_path):
-    options = ["--no-pretrained", "--size", "32", "--epochs", "25"]
+def test_the_example_runs_and_learns(example, tmp_path):
+    digits = write_digits(tmp_path / "train", range(200)).parent
+    write_digits(digits / "test", range(200, 230))
+    options = ["--no-pretrained", "--size", "32", "--epochs", "4"]
     out = subprocess.check_output(
         [sys.executable, example, digits, *options], cwd=tmp_path, text=True
     )
