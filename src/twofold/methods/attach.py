@@ -59,13 +59,12 @@ def attach_(
 
     trace = probe(model, example)
     declared: Placement = getattr(model, "twofold_placement", Placement())
-    sites = []
+    sites, fed_by_unit = [], {}
     if deciding:
         units = declared.units if deciding.units is None else deciding.units
         sites = unit_sites(trace, units)
-        if not isinstance(units, Mapping):
-            units = {site.call.name: site.layer_names for site in sites}
-        deciding = replace(deciding, units=units)
+        fed_by_unit = {site.call.name: site.layer_names for site in sites}
+        deciding = replace(deciding, units=units if isinstance(units, Mapping) else fed_by_unit)
     if mixing:
         cut = (declared.cut or find_cut(trace, sites)) if mixing.cut is None else mixing.cut
         check_cut(trace, cut, sites)
@@ -73,7 +72,7 @@ def attach_(
 
     # All is checked, and from here the model changes.
     objective = Objective(model, mixing, deciding, criterion, auxiliary_weight)
-    objective.units = {site.call.name: site.layer_names for site in sites}
+    objective.units = fed_by_unit
     if mixing:
         objective.units_in_front = sum(site.call.start < trace.once(cut).end for site in sites)
         add_cut_(innermost(trace, cut), objective.step_slot)

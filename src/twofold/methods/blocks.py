@@ -64,11 +64,7 @@ class Blocks:
         """The smallest branching modules that all data enters and leaves, with their layers."""
         narrows = self.flow.narrows
         links = [c for c in self.calls if c.input_node in narrows and c.output_node in narrows]
-
-        def around(layer: Call) -> list[Call]:
-            return [link for link in links if _holds(link, layer)]
-
-        enclosing = {layer.name: around(layer) for layer in self.layers}
+        enclosing = {c.name: [link for link in links if _holds(link, c)] for c in self.layers}
         branching = [enclosing[c.name][-1] for c in self.layers if enclosing[c.name]]
         # A block that changes the size may lack the shortcut of its siblings, and is still a block.
         kinds = {type(link.module) for link in branching if not _is_gate(link, self.layers)}
