@@ -18,30 +18,42 @@ from pathlib import Path
 from contenders import CONTENDERS, NETWORKS
 
 
-def race(network, contenders, rounds, options):
-    """Each contender's reports, one an epoch."""
-    script = Path(__file__).with_name("contenders.py")
-    processes, reports = {}, {name: [] for name in contenders}
+class Contender:
+    """A process that trains, and its reports: one for warming up, and then one an epoch."""
+
+    def __init__(self, *arguments):
+        self.arguments, self.process, self.reports = arguments, None, []
+
+    def start(self):
+        command = [sys.executable, Path(__file__).with_name("contenders.py"), *self.arguments]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.process = subprocess.Popen(command, text=True, **pipes)
+
+    def run_epoch(self):
+        if self.process is None:
+            self.start()
+        elif self.reports:
+            print(file=self.process.stdin, flush=True)
+        self.reports.append(json.loads(self.process.stdout.readline()))
+        print(*self.arguments[:2], self.reports[-1], file=sys.stderr, flush=True)
+
+
+def race(contenders, rounds):
+    """Let the contenders take turns, and return each one's reports by its name."""
     try:
-        for _ in range(rounds + 1):
-            for name in contenders:
-                if name in processes:
-                    print(file=processes[name].stdin, flush=True)
-                else:
-                    command = [sys.executable, script, network, name, *options]
-                    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-                    processes[name] = subprocess.Popen(command, text=True, **pipes)
-                reports[name].append(json.loads(processes[name].stdout.readline()))
-                print(network, name, reports[name][-1], file=sys.stderr, flush=True)
+        while len(contenders[-1].reports) <= rounds:
+            for contender in contenders:
+                contender.run_epoch()
     finally:
-        for process in processes.values():
-            process.communicate()
-    return reports
+        for contender in contenders:
+            if contender.process:
+                contender.process.communicate()
+    return {contender.arguments[1]: contender.reports for contender in contenders}
 
 
 def print_table(network, reports):
     print(f"\n{network}\n")
-    print("| | First epoch, s | Epoch, s (range) | Images/s | Time over twofold's | Peak MiB |")
+    print("| | Warm-up, s | Epoch, s (range) | Images/s | Time over twofold's | Peak MiB |")
     print("|---|--:|--:|--:|--:|--:|")
     for name, (first, *rest) in reports.items():
         seconds = [report["seconds"] for report in rest]
@@ -50,7 +62,7 @@ def print_table(network, reports):
         median = statistics.median(seconds)
         print(
             f"| {CONTENDERS[name]} | {first['seconds']:.1f} "
-            f"| {median:.2f} ({min(seconds):.2f}-{max(seconds):.2f}) "
+            f"| {median:.3g} ({min(seconds):.3g}-{max(seconds):.3g}) "
             f"| {first['images'] / median:,.0f} | {ratio:.3f} | {rest[-1]['peak_mib']:,} |",
             flush=True,
         )
@@ -59,7 +71,7 @@ def print_table(network, reports):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", help="a folder with train/CLASS/*.png of 32x32 images")
-    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS)[:3])
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--per-class", default="500")
@@ -70,7 +82,8 @@ def main():
     with tempfile.TemporaryDirectory() as empty:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = empty  # so that first epochs compile in full
         for network in arguments.networks:
-            print_table(network, race(network, contenders, arguments.rounds, options))
+            field = [Contender(network, name, *options) for name in contenders]
+            print_table(network, race(field, arguments.rounds))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import torch
 from torch.nn.functional import cross_entropy
 
 import twofold
-from twofold.training.hardware import Hardware
+from twofold.training.hardware import Hardware, kernel_search
 
 MODELS = "resnet50", "efficientnet_b0", "convnext_tiny"
 
@@ -86,7 +86,7 @@ def main():
     print("| Model | Setting | Step, ms | DPL | DPM | Inference, ms | DPM | attach_, s |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
     # For all alike, keep freed memory in the process: page faults would swamp the differences.
-    with Hardware.choose(arguments.device).tuned():
+    with Hardware.choose(arguments.device).tuned(), kernel_search(True):
         for name in arguments.models:
             for tuned in (False, True):
                 measure(name, tuned, arguments.batch, arguments.rounds, arguments.device)

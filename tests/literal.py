@@ -52,6 +52,21 @@ def with_plane_weights(weight, decision_weight):
     return torch.cat([weight, decision_weight.permute(2, 0, 1).unflatten(2, weight.shape[2:])], 1)
 
 
+def projection(inputs, outputs, stride):
+    if inputs == outputs:
+        return nn.Identity()
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
+
+
+def decision_network(inputs, categories):
+    return nn.Sequential(
+        nn.Linear(inputs, inputs // 16, bias=False),
+        nn.ReLU(),
+        nn.Linear(inputs // 16, categories, bias=False),
+        nn.Softmax(1),
+    )
+
+
 class Unit(nn.Module):
     def __init__(self, inputs, width, categories):
         super().__init__()
@@ -60,18 +75,8 @@ class Unit(nn.Module):
         self.norm1 = nn.BatchNorm2d(width)
         self.conv2 = nn.Conv2d(width + categories, width, 3, 1, 1, bias=False)
         self.norm2 = nn.BatchNorm2d(width)
-        self.shortcut = nn.Sequential()
-        if stride == 2:
-            projection = nn.Conv2d(inputs, width, 1, 2, bias=False)
-            self.shortcut = nn.Sequential(projection, nn.BatchNorm2d(width))
-        self.decide = None
-        if categories:
-            self.decide = nn.Sequential(
-                nn.Linear(inputs, inputs // 16, bias=False),
-                nn.ReLU(),
-                nn.Linear(inputs // 16, categories, bias=False),
-                nn.Softmax(1),
-            )
+        self.shortcut = projection(inputs, width, stride)
+        self.decide = decision_network(inputs, categories) if categories else None
 
     def forward(self, x, decisions):
         if self.decide:
@@ -119,6 +124,52 @@ class ResNet(nn.Module):
         if second is not None:
             features = lam * features + (1 - lam) * self.front(second, [])
         return self.back(features, decisions), decisions
+
+
+class Bottleneck(nn.Module):
+    """A unit of the ImageNet DP-ResNet-50."""
+
+    def __init__(self, inputs, width, stride):
+        super().__init__()
+        shapes = [(inputs, width, 1, 1), (width, width, 3, stride), (width, 4 * width, 1, 1)]
+        self.layers = nn.ModuleList(
+            nn.Sequential(nn.Conv2d(i + 2, o, k, s, k // 2, bias=False), nn.BatchNorm2d(o))
+            for i, o, k, s in shapes
+        )
+        self.shortcut = projection(inputs, 4 * width, stride)
+        self.decide = decision_network(inputs, 2)
+
+    def forward(self, x, decisions):
+        d = self.decide(x.mean((2, 3)))
+        decisions.append(d)
+        y = self.layers[0](concatenate(x, d)).relu_()
+        y = self.layers[1](concatenate(y, d)).relu_()
+        y = self.layers[2](concatenate(y, d))
+        y += self.shortcut(x)
+        return y.relu_()
+
+
+class DPResNet50(ResNet):
+    def __init__(self, classes):
+        nn.Module.__init__(self)
+        self.depth = 3
+        stem = nn.Conv2d(3, 64, 7, 2, 3, bias=False)
+        self.stem = nn.Sequential(stem, nn.BatchNorm2d(64), nn.ReLU(True), nn.MaxPool2d(3, 2, 1))
+        self.units, inputs = nn.ModuleList(), 64
+        for width, depth in zip((64, 128, 256, 512), (3, 4, 6, 3), strict=True):
+            for index in range(depth):
+                self.units.append(Bottleneck(inputs, width, 2 if index == 0 and width > 64 else 1))
+                inputs = 4 * width
+        self.linear = nn.Linear(inputs, classes)
+
+
+def load_shuffle_split(labels, batch_size, classes_per_batch):
+    """One epoch's batches of indices."""
+    classes = int(labels.max()) + 1
+    groups = -(-classes // classes_per_batch)
+    for load in torch.randperm(len(labels)).split(groups * batch_size):
+        for group in torch.randperm(classes).chunk(groups):
+            yield load[torch.isin(labels[load], group)].tolist()
 
 
 def dpl_loss(model, images, labels, lam, pairing):

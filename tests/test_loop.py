@@ -17,6 +17,7 @@ from twofold.training.compilation import should_compile
 from twofold.training.convolution import batch_last_conv2d
 from twofold.training.hardware import Hardware
 from twofold.training.loop import Trainer
+from twofold.training.turns import finish, take_turns
 
 from helpers import stopped_after
 
@@ -34,7 +35,7 @@ def make_trainer(device="cpu", count=32, **settings):
 
 
 def run(trainer, epoch=0):
-    return trainer.run_epoch(epoch, lambda _: None)
+    return finish(trainer.epoch(epoch, lambda _: None))
 
 
 def test_epochs_equal_a_textbook_loop():
@@ -76,8 +77,7 @@ def test_a_step_reads_no_value_back():
     run(trainer)
     mix, chance = trainer.objective.dpl.draw(8), torch.rand(8, 5)
     with Watch():
-        images = trainer.batcher.augment(trainer.pixels[:8], trainer.recipe.augment, chance)
-        trainer.step(images, trainer.labels[:8], mix, 0.1)
+        trainer.step(trainer.pixels[:8], trainer.labels[:8], chance, mix, 1.0)
     assert torch.Tag.pointwise in tags
     assert not tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
@@ -170,7 +170,7 @@ def test_cuda_steps_never_wait_for_the_device(compiled, precision):
         torch.cuda.set_sync_debug_mode("error" if len(steps) < 8 else "default")
 
     try:
-        entry = trainer.run_epoch(1, forbid_waiting_until_the_last_step)
+        entry = finish(trainer.epoch(1, forbid_waiting_until_the_last_step))
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert len(steps) == 8
@@ -183,3 +183,50 @@ def test_a_cuda_run_resumes_learns_and_opens_on_a_cpu(digits, tmp_path):
         twofold.train(digits, tmp_path, method="dpl+dpm", epochs=60, on_epoch=on_epoch)
     assert twofold.train(digits, tmp_path, resume=True).test.accuracy >= 0.9
     assert twofold.evaluate(tmp_path, digits, device="cpu").accuracy >= 0.9
+
+
+@pytest.fixture
+def deterministic_cudnn():
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        yield
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("deterministic_cudnn")
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"sampler.classes_per_batch": 2},
+        {"optimizer.name": "adam", "optimizer.learning_rate": 1e-3, "precision": "float16"},
+        {"model": "cifar-nin", "precision": "bfloat16"},  # dropout and clipping
+    ],
+)
+def test_replayed_graphs_train_as_launched_steps_do(settings):
+    settings = {**settings, "schedule.warmup_epochs": 2.0}  # a new rate at every step
+    replayed, launched = (make_trainer("cuda", 100, **settings) for _ in range(2))
+    launched.update.recordings = NeverSeen()
+    for epoch in range(3):
+        assert run(replayed, epoch)["loss"] == pytest.approx(run(launched, epoch)["loss"], rel=1e-5)
+    sizes = {len(rows) for epoch in range(3) for rows in replayed.sampler.batches(epoch)}
+    assert any(replayed.update.recordings.values())
+    assert len(replayed.update.recordings) == len(sizes)
+    assert_close(replayed.model.state_dict(), launched.model.state_dict(), rtol=0, atol=1e-5)
+
+
+class NeverSeen(dict):
+    def __contains__(self, _):
+        return False
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("deterministic_cudnn")
+def test_runs_that_take_turns_end_as_they_do_alone():
+    def job(model, seed):
+        trainer = make_trainer("cuda", 100, model=model, seed=seed)
+        for epoch in range(3):
+            yield from trainer.epoch(epoch, lambda _: None)
+        return (model, seed), {k: v.cpu() for k, v in trainer.model.state_dict().items()}
+
+    runs = [("cifar-nin", 0), ("cifar-nin", 1), ("cifar-resnet20", 0), ("cifar-resnet20", 1)]
+    together = dict(take_turns((job(*settings) for settings in runs), at_once=3))
+    assert_close(together, dict(finish(job(*settings)) for settings in runs), rtol=0, atol=1e-5)

@@ -46,7 +46,9 @@ class _Mix(torch.autograd.Function):
         ctx: Any, features: Tensor, lam: Tensor, pairing: Tensor, inverse: Tensor
     ) -> Tensor:
         ctx.save_for_backward(lam, inverse)
-        return _Mix.blend(features, lam, pairing)
+        mixed = _Mix.blend(features, lam, pairing)
+        # torch 2.11 compiles a zero gradient for an output that is also an intermediate value.
+        return mixed.clone() if torch.compiler.is_compiling() else mixed
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:

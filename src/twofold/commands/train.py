@@ -1,5 +1,6 @@
 """`train`: from data to a run folder."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -26,8 +27,12 @@ from twofold.training.checkpoint import History, load_checkpoint_, save_checkpoi
 from twofold.training.hardware import Hardware
 from twofold.training.loop import Trainer
 from twofold.training.run_folder import RunFolder
+from twofold.training.turns import Job, finish
 
 OnEpoch = Callable[[dict[str, Any]], object]
+
+SECONDS_BETWEEN_SAVES = 5
+"""Or longer, so that saving takes 1% of the time. On a GPU, a save can outlast an epoch."""
 
 
 @dataclass(frozen=True)
@@ -74,8 +79,23 @@ def train(
     named = {"model": model, "method": method, "epochs": epochs, "seed": seed}
     named |= {"data.per_class": per_class, "pretrained": pretrained}
     settings = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
+    with silenced(quiet):
+        return finish(training(data, out, recipe, settings, device, resume, overwrite, on_epoch))
+
+
+def training(
+    data: StrPath,
+    out: StrPath,
+    recipe: StrPath | Recipe,
+    settings: Mapping[str, Any],
+    device: str = "auto",
+    resume: bool = False,
+    overwrite: bool = False,
+    on_epoch: OnEpoch | None = None,
+) -> Job[Result]:
+    """`train` as a job that pauses after each step."""
     folder = RunFolder(out)
-    with silenced(quiet), folder.claimed(resume=resume, overwrite=overwrite):
+    with folder.claimed(resume=resume, overwrite=overwrite):
         resuming = resume and folder.is_begun
         if resume and not resuming:
             say(f"{out} has no finished epoch to resume from, so this starts afresh")
@@ -85,7 +105,8 @@ def train(
         if resuming:
             folder.require_same(*run.record)
         if not (resuming and folder.is_finished):
-            run.fit(load_checkpoint_(folder.checkpoint, run.trainer) if resuming else [], on_epoch)
+            history = load_checkpoint_(folder.checkpoint, run.trainer) if resuming else []
+            yield from run.fit(history, on_epoch)
         return Result.read(folder)
 
 
@@ -113,14 +134,15 @@ class _Run:
         )
         self.classifier = Classifier(objective.model, description, hardware)
 
-    def fit(self, history: History, on_epoch: OnEpoch | None) -> None:
-        """Train the epochs that `history` lacks, saving after each, and finish the run."""
+    def fit(self, history: History, on_epoch: OnEpoch | None) -> Job[None]:
+        """Train the epochs that `history` lacks, saving as it goes, and finish the run."""
         epochs, trainer, folder = self.recipe.epochs, self.trainer, self.folder
         self._introduce(len(history))
         progress = Progress(f"Epoch {len(history) + 1}/{epochs}", epochs, len(history))
-        with trainer.hardware.tuned(fixed_shapes=trainer.fixed_shapes), progress:
+        save_at = time.monotonic()
+        with trainer.hardware.tuned(), progress:
             for epoch in range(len(history), epochs):
-                entry = trainer.run_epoch(epoch, progress.advance)
+                entry = yield from trainer.epoch(epoch, progress.advance)
                 figures = f"loss {entry['loss']:.4f}"
                 if validation := self._score("validation"):
                     entry["validation_accuracy"] = validation.accuracy
@@ -129,8 +151,11 @@ class _Run:
                 history.append(entry)
                 if epoch == 0:  # not sooner, so that a run that cannot start replaces nothing
                     folder.begin(*self.record)
-                save_checkpoint(folder.checkpoint, trainer, history)
-                self._write_metrics(history)
+                if on_epoch or time.monotonic() >= save_at:
+                    now = time.monotonic()
+                    save_checkpoint(folder.checkpoint, trainer, history)
+                    self._write_metrics(history)
+                    save_at = now + max(SECONDS_BETWEEN_SAVES, 100 * (time.monotonic() - now))
                 if on_epoch:
                     on_epoch(entry)
             progress.line()

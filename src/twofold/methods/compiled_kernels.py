@@ -24,7 +24,7 @@ class AddPlanes(torch.autograd.Function):
         ctx.save_for_backward(d, weight)
         r = responses(weight, geometry).mT.unflatten(2, output.shape[2:])
         planes = sum(d[:, j, None, None, None] * r[j] for j in range(len(r)))
-        return (output + planes).to(output.dtype)
+        return (output + planes).to(output.dtype, copy=True)  # a copy, as in `functional._Mix`
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:

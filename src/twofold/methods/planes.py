@@ -68,7 +68,14 @@ def live_taps(geometry: Geometry, device: torch.device | None = None) -> Tensor:
     return (rows[:, None, :, None] & columns[None, :, None, :]).flatten(2).flatten(0, 1)
 
 
-_remembered_taps = lru_cache(maxsize=64)(live_taps)  # on a GPU, making them is a dozen launches
+@lru_cache(maxsize=64)  # on a GPU, making them is a dozen launches
+def _remembered_taps(geometry: Geometry, device: torch.device, dtype: torch.dtype) -> Tensor:
+    with torch.inference_mode(False):  # training may be the next to ask
+        return live_taps(geometry).to(device, dtype)
+
+
+_recorded_taps: set[Tensor] = set()
+"""Those that a CUDA graph reads, and that must therefore outlive the cache."""
 
 
 def is_traced() -> bool:
@@ -78,9 +85,14 @@ def is_traced() -> bool:
 
 def responses(weight: Tensor, geometry: Geometry) -> Tensor:
     """R, as `(n, output positions, channels)`, from a weight of `(n, taps, channels)`."""
-    taps = (live_taps if is_traced() else _remembered_taps)(geometry, weight.device)
+    if is_traced():
+        taps = live_taps(geometry, weight.device).to(weight.dtype)
+    else:
+        taps = _remembered_taps(geometry, weight.device, weight.dtype)
+        if taps.is_cuda and torch.cuda.is_current_stream_capturing():
+            _recorded_taps.add(taps)
     with without_autocast(weight):
-        return taps.to(weight.dtype) @ weight
+        return taps @ weight
 
 
 def add_planes(output: Tensor, d: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:

@@ -33,9 +33,9 @@ def should_compile(recipe: Recipe, model: nn.Module, device: torch.device, steps
 
 
 class CompiledObjective:
-    """Forward and loss as one graph, and so the backward pass too. On CUDA, as CUDA graphs.
+    """Forward and loss as one graph, and so the backward pass too.
 
-    Unless `fixed_shapes`, one compilation serves every batch size, with one CUDA graph a size.
+    Unless `fixed_shapes`, one compilation serves every batch size.
     """
 
     def __init__(self, objective: Objective, device: torch.device, *, fixed_shapes: bool) -> None:
@@ -49,7 +49,6 @@ class CompiledObjective:
         self.forward = torch.compile(forward, **_settings(objective, device, fixed_shapes))
 
     def __call__(self, images: Tensor, labels: Tensor, mix: Mix | None) -> Outcome:
-        torch.compiler.cudagraph_mark_step_begin()
         if not self.fixed_shapes:
             for tensor in (images, labels, *([mix.pairing] if mix else [])):
                 torch._dynamo.maybe_mark_dynamic(tensor, 0)
@@ -59,7 +58,7 @@ class CompiledObjective:
 
 def _settings(model: nn.Module, device: torch.device, fixed_shapes: bool) -> dict[str, Any]:
     if device.type == "cuda":
-        return {"mode": "reduce-overhead"}
+        return {}
     from twofold.training.cpu_backend import compile_for_cpu  # imports the compiler, slowly
 
     narrowest = min(_norm_widths(model), default=32)

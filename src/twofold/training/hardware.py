@@ -51,15 +51,21 @@ class Hardware:
         return torch.autocast(self.device.type, self.dtype if enabled else None, enabled)
 
     @contextmanager
-    def tuned(self, *, fixed_shapes: bool = True) -> Iterator[None]:
+    def tuned(self) -> Iterator[None]:
         """Set the process up for speed while this block runs."""
-        benchmark = torch.backends.cudnn.benchmark
-        torch.backends.cudnn.benchmark = fixed_shapes  # it searches again for each new shape
-        try:
-            with torch.cuda.device(self.device if self.device.type == "cuda" else -1), _heap_kept():
-                yield
-        finally:
-            torch.backends.cudnn.benchmark = benchmark
+        with torch.cuda.device(self.device if self.device.type == "cuda" else -1), _heap_kept():
+            yield
+
+
+@contextmanager
+def kernel_search(enabled: bool) -> Iterator[None]:
+    """Let cuDNN time its kernels and keep the best. It does so again for each new shape."""
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = enabled
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 def _choose_device(name: str) -> torch.device:

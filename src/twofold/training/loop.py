@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -16,8 +16,10 @@ from twofold.methods.step import Mix
 from twofold.recipes.recipe import Recipe
 from twofold.seeds import seeded, seeded_globally
 from twofold.training.compilation import CompiledObjective, should_compile
-from twofold.training.hardware import Hardware
+from twofold.training.cuda_graphs import GraphedStep
+from twofold.training.hardware import Hardware, kernel_search
 from twofold.training.optimizers import create_optimizer
+from twofold.training.turns import Job
 
 STEPS_BETWEEN_CHECKS = 100
 """Reading the loss makes the host wait for a GPU, so there it is read only this often."""
@@ -52,67 +54,84 @@ class Trainer:
         self.compiled = None
         if should_compile(recipe, self.model, device, recipe.epochs * len(self.sampler)):
             self.compiled = CompiledObjective(objective, device, fixed_shapes=self.fixed_shapes)
+        self.update: Callable[..., Tensor] = self.step
+        if device.type == "cuda":
+            self.update = GraphedStep(self.step)
+        self.loss_names: list[str] = []
 
-    def run_epoch(self, epoch: int, advance: Callable[[float], None]) -> dict[str, Any]:
+    def epoch(self, epoch: int, advance: Callable[[float], None]) -> Job[dict[str, Any]]:
         """Train epoch number `epoch`, from 0, and return its entry for the history."""
         started = time.perf_counter()
-        recipe, send, device = self.recipe, self.hardware.send, self.hardware.device
+        recipe, device = self.recipe, self.hardware.device
         batches = self.sampler.batches(epoch)
-        augmenting = seeded(recipe.seed, "augmentation", epoch)
-        mixing = seeded(recipe.seed, "mixing", epoch)
-        totals: dict[str, Tensor] = {}
+        parts = [number / len(batches) for number in range(1, len(batches) + 1)]
+        scales = [recipe.schedule.scale(epoch, recipe.epochs, part) for part in parts]
+        totals = torch.zeros((), device=device)
 
         self.objective.train()
         with seeded_globally(recipe.seed, "dropout", epoch, device):
-            for number, rows in enumerate(batches, 1):
-                scale = recipe.schedule.scale(epoch, recipe.epochs, number / len(batches))
-                rate = recipe.optimizer.learning_rate * scale
-                rows, chance = send(rows), send(torch.rand(len(rows), 5, generator=augmenting))
-                images = self.batcher.augment(self.pixels[rows], recipe.augment, chance)
-                mix = None
-                if self.objective.dpl:
-                    mix = Mix(*map(send, self.objective.dpl.draw(len(rows), mixing)))  # type: ignore[arg-type]
-
-                losses = self.step(images, self.labels[rows], mix, rate)
-
+            for number, (rows, *draws) in enumerate(self._draw(epoch, batches, scales), 1):
+                losses = self.update(self.pixels[rows], self.labels[rows], *draws)
                 share = len(rows) / len(self.labels)
-                totals = {name: totals.get(name, 0) + share * loss for name, loss in losses.items()}
+                totals = totals.add(losses, alpha=share)
                 if device.type == "cpu" or number % STEPS_BETWEEN_CHECKS == 0:
-                    _require_finite(totals["loss"], "the loss", epoch)
+                    _require_finite(totals[0], "the loss", epoch)
                 advance(share)
+                yield
 
-        _require_finite(totals["loss"], "the loss", epoch)
+        _require_finite(totals[0], "the loss", epoch)
         state = [
             tensor for tensor in self.model.state_dict().values() if tensor.is_floating_point()
         ]
         _require_finite(torch.nn.utils.get_total_norm(state), "a weight", epoch)
-        means = {name: total.item() for name, total in totals.items()}
-        seconds = time.perf_counter() - started
-        return {"epoch": epoch + 1, "learning_rate": rate, **means, "train_seconds": seconds}
+        return {
+            "epoch": epoch + 1,
+            "learning_rate": recipe.optimizer.learning_rate * scales[-1],
+            **dict(zip(self.loss_names, totals.tolist(), strict=True)),
+            "train_seconds": time.perf_counter() - started,
+        }
 
     def step(
-        self, images: Tensor, labels: Tensor, mix: Mix | None, rate: float
-    ) -> dict[str, Tensor]:
+        self, pixels: Tensor, labels: Tensor, chance: Tensor, mix: Mix | None, scale: Tensor | float
+    ) -> Tensor:
         """Update the weights once, and return the losses. Nothing here waits for the device."""
+        images = self.batcher.augment(pixels, self.recipe.augment, chance)
         images = images.contiguous(memory_format=self.hardware.layout)
-        with self.hardware.autocast():
-            outcome = self._forward(images, labels, mix)
-        self.scaler.scale(outcome.loss).backward()
+        with kernel_search(self.fixed_shapes and self._is_usual(labels)):
+            with self.hardware.autocast():
+                outcome = self._forward(images, labels, mix)
+            self.scaler.scale(outcome.loss).backward()
         if self.recipe.optimizer.clip_norm:
             self.scaler.unscale_(self.optimizer)
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.optimizer.clip_norm)
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = self.recipe.optimizer.learning_rate * scale
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
-        losses = {"loss": outcome.loss, **outcome.terms}
-        return {name: loss.detach() for name, loss in losses.items()}
+        self.loss_names = ["loss", *outcome.terms]
+        return torch.stack([outcome.loss, *outcome.terms.values()]).detach()
+
+    def _draw(self, epoch: int, batches: list[Tensor], scales: list[float]) -> Iterator[Any]:
+        """Each step's rows, luck in augmentation, mix and rate, sent to the device in one go."""
+        seed, send, sizes = self.recipe.seed, self.hardware.send, list(map(len, batches))
+        chance = torch.rand(sum(sizes), 5, generator=seeded(seed, "augmentation", epoch))
+        mixes: Iterable[Mix | None] = [None] * len(sizes)
+        if dpl := self.objective.dpl:
+            mixing = seeded(seed, "mixing", epoch)
+            lams, pairings = zip(*(dpl.draw(size, mixing) for size in sizes), strict=True)
+            mixes = map(Mix, send(torch.stack(lams)), send(torch.cat(pairings)).split(sizes))
+        # A graph would freeze a Python number at the value that it was recorded with.
+        rates = send(torch.tensor(scales)) if isinstance(self.update, GraphedStep) else scales
+        rows = send(torch.cat(batches)).split(sizes)
+        return zip(rows, send(chance).split(sizes), mixes, rates, strict=True)
+
+    def _is_usual(self, labels: Tensor) -> bool:
+        return len(labels) == min(self.recipe.batch_size, len(self.labels))
 
     def _forward(self, images: Tensor, labels: Tensor, mix: Mix | None) -> Outcome:
-        usual_size = min(self.recipe.batch_size, len(self.labels))
         # An epoch's one short batch is not worth a second compilation.
-        if self.compiled is None or (self.fixed_shapes and len(images) != usual_size):
+        if self.compiled is None or (self.fixed_shapes and not self._is_usual(labels)):
             return self.objective(images, labels, mix)
         return self.compiled(images, labels, mix)
 

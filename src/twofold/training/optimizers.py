@@ -11,8 +11,15 @@ def create_optimizer(model: nn.Module, settings: Optimizer) -> torch.optim.Optim
     weights, rate, decay = model.named_parameters(), settings.learning_rate, settings.weight_decay
     if settings.name == "adam":
         betas = settings.momentum, 0.999
-        return torch.optim.Adam(weights, rate, betas, weight_decay=decay, fused=True)
-    return torch.optim.SGD(weights, rate, settings.momentum, weight_decay=decay, fused=True)
+        on_cuda = next(model.parameters()).is_cuda
+        return torch.optim.Adam(
+            weights, rate, betas, weight_decay=decay, fused=True, capturable=on_cuda
+        )
+    sgd = torch.optim.SGD(weights, rate, settings.momentum, weight_decay=decay, fused=True)
+    # Left to itself it sets these in its first step, which loss scaling often skips.
+    for weight in model.parameters() if settings.momentum else ():
+        sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+    return sgd
 
 
 def optimizer_tensors(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
