@@ -2,9 +2,7 @@ import hypothesis
 import pytest
 import torch
 
-import twofold
-
-from helpers import write_digits
+from helpers import train, write_digits
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
@@ -14,6 +12,13 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs CUDA")
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("TWOFOLD_CACHE", str(folder))
+    return folder
 
 
 @pytest.fixture(scope="session")
@@ -29,4 +34,4 @@ def digits(tmp_path_factory):
 def trained(digits, tmp_path_factory):
     """A finished run on `digits`, with both methods. Tests must not change it."""
     out = tmp_path_factory.mktemp("run")
-    return twofold.train(digits, out, method="dpl+dpm", epochs=60, device="cpu", quiet=True)
+    return train(digits, out, method="dpl+dpm", epochs=60)

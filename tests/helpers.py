@@ -1,16 +1,21 @@
 import gzip
+from collections import Counter
 from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 from PIL import Image
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import twofold
-from twofold.data.idx import MNIST_SAMPLE
+from twofold.data.images import Framing
+from twofold.data.loading import load
+from twofold.data.sources.any_source import read_table
+from twofold.data.sources.idx import MNIST_SAMPLE
 
 
 @cache
@@ -26,6 +31,47 @@ def write_digits(folder, rows, names=("0", "1", "2")):
         for row in rows:
             Image.fromarray(sample_digits()[digit, row]).save(folder / name / f"{row:03}.png")
     return folder
+
+
+def tone(hertz, seconds=1.0, rate=16_000):
+    """A sine that fades in and out, so that it has no click at either end."""
+    time = np.arange(round(seconds * rate)) / rate
+    return 0.5 * np.sin(2 * np.pi * hertz * time) * np.sin(np.pi * time / seconds) ** 2
+
+
+def write_tones(folder, rows):
+    """Classes `low` and `high`, as clips of mixed pitch, length and rate in light noise."""
+    for name, hertz in {"low": 300, "high": 1500}.items():
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for row in rows:
+            luck, rate = np.random.default_rng([hertz, row]), (8_000, 16_000, 44_100)[row % 3]
+            wave = tone(hertz * luck.uniform(0.9, 1.1), luck.uniform(0.6, 1.4), rate)
+            wave += 0.003 * luck.normal(size=len(wave))
+            soundfile.write(folder / name / f"{row:03}.wav", wave, rate)
+    return folder
+
+
+def summary(table):
+    """Each split's count of each class."""
+    splits = {sample.split for sample in table.samples}
+    return {split: Counter(table.samples[r].label for r in table.rows(split)) for split in splits}
+
+
+def pixels_of(table, size, channels=3):
+    framing = Framing(size=size, channels=channels)
+    return np.array([framing.decode(sample.item)[0] for sample in table.samples])
+
+
+def store_of(pixels, framing):
+    """A store of these `(count, height, width, 3)` pixels, all in memory."""
+    return load(read_table((pixels, [0] * len(pixels))), framing).store
+
+
+def train(data, out, **options):
+    """A brief run, of the DPL paper's LeNet-5 unless a model or a recipe is given."""
+    if not {"model", "recipe", "resume"} & options.keys():
+        options["recipe"] = "dpl-mnist"
+    return twofold.train(data, out, **{"epochs": 3, "device": "cpu", "quiet": True, **options})
 
 
 def weights(run):

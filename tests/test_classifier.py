@@ -8,7 +8,7 @@ from PIL import Image
 
 import twofold
 
-from helpers import refused, write_digits
+from helpers import refused, train, write_digits
 
 
 def test_predictions_equal_the_model_on_inputs_prepared_by_hand(trained, digits):
@@ -34,10 +34,12 @@ def test_train_evaluate_and_predict_agree_after_the_folder_moves(trained, digits
 
 
 def test_the_folder_that_was_trained_on_scores_only_what_was_held_out(digits, tmp_path):
-    result = twofold.train(digits / "train", tmp_path, epochs=5, quiet=True)
+    result = train(digits / "train", tmp_path)
     score = twofold.evaluate(tmp_path, digits / "train")
     assert (score.accuracy, score.count, score.trained_on) == (result.test.accuracy, 12, 48)
-    assert "left out 48 that the run trained on" in str(score)
+    assert "12 test samples that the run held out; left out 48 that the run trained on" in str(
+        score
+    )
 
 
 def test_copies_of_training_files_never_count(trained, digits, tmp_path):

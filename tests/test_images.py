@@ -1,3 +1,8 @@
+import io
+import os
+import struct
+import zlib
+
 import numpy as np
 import pytest
 import torch
@@ -5,10 +10,11 @@ from PIL import Image
 from torch.testing import assert_close
 from torchvision.transforms import functional as reference
 
-from twofold.data.batches import Augmentation, Batcher, Preprocessing
-from twofold.data.images import Framing, decode
+from twofold.data.batches import Augmentation, ImageBatcher, Preprocessing
+from twofold.data.images import Framing
+from twofold.data.store import decode_each
 
-from helpers import refused
+from helpers import store_of
 
 COLOURS = np.random.default_rng(0).integers(0, 256, (6, 10, 3), dtype=np.uint8)
 GREY = COLOURS[..., :1].repeat(3, axis=2)
@@ -22,7 +28,26 @@ def turned(path):
 
 def half_clear(path):
     alpha = np.where(np.arange(10) < 5, 255, 0).astype(np.uint8)[None].repeat(6, axis=0)
-    Image.fromarray(np.dstack([COLOURS, alpha])).save(path)
+    Image.fromarray(np.dstack([COLOURS, alpha])).save(path, lossless=True)
+
+
+def clear_in_palette(path):
+    image = Image.fromarray(COLOURS).quantize(256)
+    image.save(path, transparency=image.getpixel((0, 0)))
+
+
+def broken_exif(path):
+    Image.fromarray(COLOURS).save(path, exif=b"Exif\0\0no table here")
+
+
+def animated(path):
+    first, second = Image.fromarray(COLOURS), Image.fromarray(255 - COLOURS)
+    first.save(path, save_all=True, append_images=[second], lossless=True)
+
+
+FIRST_CLEARED = np.where(np.arange(60).reshape(6, 10, 1), COLOURS, 255)
+HALF_CLEARED = np.where(np.arange(10)[:, None] < 5, COLOURS, 255)
+DEEP = GREY[..., 0].astype(np.uint16) * 257
 
 
 @pytest.mark.parametrize(
@@ -30,41 +55,88 @@ def half_clear(path):
     [
         ("a.bmp", Image.fromarray(COLOURS).save, COLOURS),
         ("grey.png", Image.fromarray(GREY[..., 0]).save, GREY),
-        ("deep.png", Image.fromarray(GREY[..., 0].astype(np.uint16) * 257).save, GREY),
+        ("deep.png", Image.fromarray(DEEP).save, GREY),
         ("float.tif", Image.fromarray(GREY[..., 0].astype(np.float32) / 255).save, GREY),
         ("palette.gif", Image.fromarray(COLOURS).quantize(256).save, COLOURS),
         ("cmyk.tif", Image.fromarray(COLOURS).convert("CMYK").save, COLOURS),
         ("turned.png", turned, COLOURS),
         ("turned.tif", turned, COLOURS),
-        ("clear.png", half_clear, np.where(np.arange(10)[:, None] < 5, COLOURS, 255)),
+        ("clear.png", half_clear, HALF_CLEARED),
+        ("clear.webp", half_clear, HALF_CLEARED),
+        ("clear.gif", clear_in_palette, FIRST_CLEARED),
+        ("clear-palette.png", clear_in_palette, FIRST_CLEARED),
+        ("big-endian.tif", Image.fromarray(DEEP.astype(">u2")).save, GREY),
+        ("deep.pgm", Image.fromarray(DEEP).save, GREY),
+        ("bits.png", Image.fromarray(GREY[..., 0] > 99).save, (GREY > 99) * 255),
+        ("exif.png", broken_exif, COLOURS),
+        ("moving.webp", animated, COLOURS),
+        ("misnamed.JPEG", lambda path: Image.fromarray(COLOURS).save(path, "PNG"), COLOURS),
     ],
 )
 def test_a_file_decodes_to_the_picture_that_a_person_sees(name, save, expected, tmp_path):
     save(tmp_path / name)
-    pixels = decode([tmp_path / name], Framing(size=(6, 10), channels=3)).pixels
-    assert np.array_equal(pixels[0], expected)
+    pixels, extent = Framing(size=(6, 10), channels=3).decode(tmp_path / name)
+    assert np.array_equal(pixels, expected)
+    assert extent == (6, 10)
 
 
-def test_every_bad_file_is_named(tmp_path):
-    Image.fromarray(COLOURS).resize((200, 200)).save(tmp_path / "whole.jpg")
-    (tmp_path / "cut.jpg").write_bytes((tmp_path / "whole.jpg").read_bytes()[:2000])
+@pytest.mark.parametrize("suffix", ["jpg", "webp", "avif", "heic"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_lossy_formats_come_upright(suffix, orientation, tmp_path):
+    upright = np.array(Image.fromarray(COLOURS[:2, :3]).resize((96, 64), Image.Resampling.BILINEAR))
+    stored = np.rot90(upright, {3: 2, 4: 2, 5: 1, 6: 1, 7: 3, 8: 3}.get(orientation, 0))
+    if orientation in (2, 4, 5, 7):
+        stored = stored[:, ::-1] if orientation < 5 else stored[::-1]
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(stored).save(tmp_path / f"a.{suffix}", quality=95, exif=exif.tobytes())
+    framing = Framing(size=(64, 96), channels=3)
+    pixels, extent = framing.decode(tmp_path / f"a.{suffix}")
+    assert np.abs(pixels.astype(int) - upright).mean() < 3
+    assert extent == framing.check(tmp_path / f"a.{suffix}") == (64, 96)
+
+
+def png_header(width, height):
+    def chunk(content):
+        return (
+            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+        )
+
+    size = b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n" + chunk(size) + chunk(b"IDAT" + zlib.compress(b"\0" * 9))
+
+
+def test_each_bad_file_has_its_reason(tmp_path):
+    whole = io.BytesIO()
+    Image.fromarray(COLOURS).resize((200, 200)).save(whole, "JPEG")
+    (tmp_path / "cut.jpg").write_bytes(whole.getvalue()[:2000])
     (tmp_path / "empty.png").touch()
-    with refused(r"cannot read \S*cut.jpg \(.*truncated.*\), \S*empty.png \(not an image[^,]*$"):
-        decode(sorted(tmp_path.iterdir()), Framing(size=(8, 8), channels=3))
+    (tmp_path / "script.png").write_text("%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n")
+    (tmp_path / "vast.png").write_bytes(png_header(50_000, 50_000))
+    os.mkfifo(tmp_path / "pipe.png")
+    reasons = {"cut.jpg": "truncated", "empty.png": "not an image", "script.png": "not an image"}
+    reasons |= {"vast.png": "the limit is 300,000,000", "pipe.png": "no such", "no.png": "no such"}
+    found = decode_each([tmp_path / name for name in reasons], Framing(size=(8, 8), channels=3))
+    assert all(part in reason for part, reason in zip(reasons.values(), found, strict=True))
 
 
-def test_data_past_the_limit_is_refused_before_any_file_is_opened(tmp_path):
-    with refused("limit is 8 GiB"):
-        decode([tmp_path / "absent.png"] * 100_000, Framing(size=(224, 224), channels=3))
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["a.jpg", "a.tif"])
+def test_pillows_lower_limit_on_pixels_neither_applies_nor_changes(name, tmp_path, monkeypatch):
+    Image.fromarray(COLOURS).save(tmp_path / name)
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert Framing().check(tmp_path / name) == (6, 10)
+    assert Image.MAX_IMAGE_PIXELS == 10
 
 
 def batcher(pixels, **framing):
-    preprocessing = Preprocessing.measure(pixels, Framing(channels=3, **framing))
+    framing = Framing(channels=3, **framing)
+    preprocessing = Preprocessing.measure(store_of(pixels, framing), framing)
 
     def standardised(images):
         return reference.normalize(images / 255, preprocessing.mean, preprocessing.std)
 
-    return Batcher(preprocessing, torch.device("cpu")), standardised
+    return ImageBatcher(preprocessing, torch.device("cpu")), standardised
 
 
 def noise(*shape):
@@ -73,7 +145,7 @@ def noise(*shape):
 
 def test_inputs_are_standardised_by_channel():
     pixels = noise(40, 6, 10) // torch.tensor([1, 2, 8], dtype=torch.uint8)
-    (inputs,) = batcher(pixels, size=(6, 10))[0].views(pixels)
+    inputs = batcher(pixels, size=(6, 10))[0].inputs(pixels)
     assert_close(inputs.mean((0, 2, 3)), torch.zeros(3))
     assert_close(inputs.std((0, 2, 3), correction=0), torch.ones(3))
 
@@ -90,13 +162,28 @@ def test_pad_crop_and_flip_equal_torchvisions_and_reach_every_offset():
     assert matches.any(1).all()
 
 
-def test_ten_crops_are_torchvisions():
-    pixels = noise(2, 10, 10)
-    ours, standardised = batcher(pixels, size=(6, 6), short_side=10, ten_crop=True)
-    expected = standardised(torch.stack(reference.ten_crop(pixels.permute(0, 3, 1, 2), [6, 6])))
-    distances = torch.cdist(torch.stack(ours.views(pixels)).flatten(1), expected.flatten(1))
-    assert sorted(distances.argmin(1).tolist()) == list(range(10))
-    assert distances.amin(1).max() < 1e-3
+@pytest.mark.parametrize("shape", [(10, 10), (10, 16), (18, 10)])
+def test_ten_crops_are_torchvisions(shape):
+    pixels, framing = (
+        noise(1, *shape),
+        Framing(size=(6, 6), channels=3, short_side=10, ten_crop=True),
+    )
+    views = [view.tobytes() for view, _ in framing.views(store_of(pixels, framing).held[0])]
+    expected = reference.ten_crop(pixels[0].permute(2, 0, 1), [6, 6])
+    assert sorted(views) == sorted(crop.permute(1, 2, 0).numpy().tobytes() for crop in expected)
+
+
+@pytest.mark.parametrize("shape", [(10, 16), (16, 10)])
+def test_random_crops_reach_every_part_of_a_long_picture(shape):
+    pixels, chance, crop = noise(1, *shape), torch.rand(3000, 5), Augmentation(crop="random")
+    ours, standardised = batcher(pixels, size=(6, 6), short_side=10)
+    store = store_of(pixels, ours.preprocessing.framing)
+    (windows,) = store.windows([torch.zeros(3000, dtype=int)], [ours.places(crop, chance)])
+    options = standardised(pixels[0].unfold(0, 6, 1).unfold(1, 6, 1).flatten(0, 1))
+    matches = (options[:, None] - ours.augment(windows, crop, chance)).abs().amax((2, 3, 4)) < 1e-5
+    assert matches.sum(0).tolist() == [1] * 3000
+    assert matches[[0, -1]].any(1).all()
+    assert matches.any(1).float().mean() > 0.7
 
 
 def test_a_resized_crop_is_torchvisions():

@@ -11,7 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import twofold
 from twofold.commands.prepare import build_objective, settle_recipe
-from twofold.data.batches import Preprocessing
+from twofold.data.batches import ImageBatcher, Preprocessing
+from twofold.data.table import Table
 from twofold.training.batch_norm import fusable_batch_norm
 from twofold.training.compilation import should_compile
 from twofold.training.convolution import batch_last_conv2d
@@ -19,19 +20,19 @@ from twofold.training.hardware import Hardware
 from twofold.training.loop import Trainer
 from twofold.training.turns import finish, take_turns
 
-from helpers import stopped_after
+from helpers import stopped_after, store_of, train
 
 
 def make_trainer(device="cpu", count=32, **settings):
     defaults = {"model": "cifar-resnet20", "method": "dpl+dpm", "batch_size": 8}
     defaults |= {"input.size": [8, 8], "compile": "never", "precision": "float32"}
-    recipe = settle_recipe("dpn-cifar", defaults | settings, None)
+    recipe = settle_recipe("dpn-cifar", defaults | settings, Table("image", []))
     generator = torch.Generator().manual_seed(0)
     pixels = torch.randint(256, (count, 8, 8, 3), dtype=torch.uint8, generator=generator)
-    preprocessing = Preprocessing.measure(pixels, recipe.input)
-    hardware = Hardware.choose(device, recipe.precision)
+    store, hardware = store_of(pixels, recipe.input), Hardware.choose(device, recipe.precision)
+    batcher = ImageBatcher(Preprocessing.measure(store, recipe.input), hardware.device)
     objective = build_objective(recipe, 4)
-    return Trainer(objective, pixels, torch.arange(count) % 4, preprocessing, recipe, hardware)
+    return Trainer(objective, store, torch.arange(count) % 4, batcher, recipe, hardware)
 
 
 def run(trainer, epoch=0):
@@ -47,7 +48,7 @@ def test_epochs_equal_a_textbook_loop():
     model = copy.deepcopy(trainer.model)
     optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=5e-4)
     schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, [1], 0.2)
-    images = trainer.pixels.permute(0, 3, 1, 2).float()
+    images = trainer.feed.block.permute(0, 3, 1, 2).float()
     std, mean = torch.std_mean(images, (0, 2, 3), correction=0, keepdim=True)
     for epoch in range(2):
         losses = []
@@ -77,7 +78,7 @@ def test_a_step_reads_no_value_back():
     run(trainer)
     mix, chance = trainer.objective.dpl.draw(8), torch.rand(8, 5)
     with Watch():
-        trainer.step(trainer.pixels[:8], trainer.labels[:8], chance, mix, 1.0)
+        trainer.step(trainer.feed.block[:8], trainer.labels[:8], chance, mix, 1.0)
     assert torch.Tag.pointwise in tags
     assert not tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
@@ -133,7 +134,7 @@ def test_a_compiled_epoch_equals_an_eager_one_with_one_graph_for_all_batch_sizes
 
 def test_only_long_runs_compile_and_a_missing_compiler_is_no_obstacle(monkeypatch):
     def compiles(name, steps):
-        recipe = settle_recipe("dpn-cifar", {"model": name}, None)
+        recipe = settle_recipe("dpn-cifar", {"model": name}, Table("image", []))
         return should_compile(recipe, twofold.create_model(name), torch.device("cpu"), steps)
 
     assert [compiles("cifar-resnet20", steps) for steps in (2400, 80_000)] == [False, True]
@@ -180,7 +181,7 @@ def test_cuda_steps_never_wait_for_the_device(compiled, precision):
 @pytest.mark.gpu
 def test_a_cuda_run_resumes_learns_and_opens_on_a_cpu(digits, tmp_path):
     with stopped_after(30) as on_epoch:
-        twofold.train(digits, tmp_path, method="dpl+dpm", epochs=60, on_epoch=on_epoch)
+        train(digits, tmp_path, method="dpl+dpm", epochs=60, device="cuda", on_epoch=on_epoch)
     assert twofold.train(digits, tmp_path, resume=True).test.accuracy >= 0.9
     assert twofold.evaluate(tmp_path, digits, device="cpu").accuracy >= 0.9
 

@@ -1,12 +1,15 @@
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
+from PIL import Image
 
 import twofold
+from twofold.commands import train as command
 
-from helpers import assert_same_weights, refused, stopped_after, weights, write_digits
+from helpers import assert_same_weights, refused, stopped_after, train, weights, write_digits
 
 # Dropout, BatchNorm, both optimizers, augmentation, a schedule and load-shuffle-split among them.
 RUNS = {
@@ -20,14 +23,10 @@ RUNS = {
 }
 
 
-def train(data, out, **options):
-    return twofold.train(data, out, **{"epochs": 3, "device": "cpu", "quiet": True, **options})
-
-
 def test_a_run_learns_and_fills_its_folder(trained):
     assert trained.test.accuracy >= 0.9
     assert trained.test.count == 30
-    files = ["metrics.json", "model.json", "model.safetensors", "recipe.toml"]
+    files = ["metrics.json", "model.json", "model.safetensors", "recipe.toml", "split.csv"]
     assert sorted(path.name for path in trained.out.iterdir()) == [*files, "trained_on.safetensors"]
     metrics = json.loads((trained.out / "metrics.json").read_text())
     assert metrics["test"]["accuracy"] == trained.test.accuracy
@@ -115,11 +114,8 @@ def test_nan_stops_the_run_and_leaves_no_model(digits, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_a_bad_test_file_or_class_stops_the_run_before_training(digits, tmp_path):
+def test_a_class_that_only_the_test_has_stops_the_run_before_training(digits, tmp_path):
     data = shutil.copytree(digits, tmp_path / "data")
-    (data / "test" / "1" / "bad.png").write_text("no picture")
-    with refused("bad.png"):
-        train(data, tmp_path / "run", on_epoch=pytest.fail)
     (data / "test" / "1").rename(data / "test" / "one")
     with refused("not in the training data: one"):
         train(data, tmp_path / "run", on_epoch=pytest.fail)
@@ -147,6 +143,26 @@ def test_nin_learns_at_its_papers_rate(method, digits, tmp_path):
     assert train(digits, tmp_path, **options).test.accuracy >= 0.7
 
 
-def test_two_images_a_class_train(tmp_path):
-    data = write_digits(tmp_path / "data", range(2), ["a", "b"])
-    assert train(data, tmp_path / "run", model="cifar-vgg13", epochs=1).test.count == 2
+@pytest.mark.parametrize(("count", "batch_size"), [(2, 128), (3, 3), (5, 7)])
+def test_tiny_sets_train_even_if_the_last_batch_is_of_one(count, batch_size, tmp_path):
+    data = write_digits(tmp_path / "data", range(count), ["a", "b"])
+    options = {"model": "cifar-vgg13", "epochs": 1, "settings": {"batch_size": batch_size}}
+    assert train(data, tmp_path / "run", **options).test.count == 2
+
+
+def test_short_epochs_are_not_all_saved(digits, tmp_path, monkeypatch):
+    saves, save = [], command.save_checkpoint
+    monkeypatch.setattr(command, "save_checkpoint", lambda *a: saves.append(len(a[2])) or save(*a))
+    monkeypatch.setattr(command, "SECONDS_BETWEEN_SAVES", 1000)
+    assert len(train(digits, tmp_path).history) == 3
+    assert saves == [1]
+
+
+def test_the_fi8_recipe_splits_80_5_15_and_scores_ten_crops(tmp_path):
+    data = write_digits(tmp_path / "data", range(20), ["awe", "fear"])
+    for number, file in enumerate(data.glob("*/*")):
+        Image.open(file).resize((60 + number, 80)).save(file)
+    small = {"input.size": [32, 32], "input.short_side": 40}
+    run = train(data, tmp_path / "run", recipe="dpl-fi8", pretrained=False, settings=small)
+    assert (run.validation.count, run.test.count) == (2, 6)
+    assert twofold.evaluate(run.out, data, device="cpu") == replace(run.test, trained_on=32)

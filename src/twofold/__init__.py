@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from twofold.classifier.classifier import Classifier as Classifier
     from twofold.classifier.classifier import load as load
     from twofold.commands.demo import demo as demo
+    from twofold.commands.inspect import inspect as inspect
     from twofold.commands.models import list_models as list_models
     from twofold.commands.score import evaluate as evaluate
     from twofold.commands.score import predict as predict
@@ -35,6 +36,7 @@ _HOMES = {
     "create_model": "models.catalogue",
     "demo": "commands.demo",
     "evaluate": "commands.score",
+    "inspect": "commands.inspect",
     "list_models": "commands.models",
     "load": "classifier.classifier",
     "load_recipe": "recipes.files",

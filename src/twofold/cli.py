@@ -20,7 +20,13 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Data = Annotated[Path, Argument(help="Class folders of images, or a folder of MNIST's idx files.")]
+Data = Annotated[
+    str,
+    Argument(
+        help="Class folders of images or sounds, a CSV of paths and labels, parquet shards, an "
+        "archive, or a name: mnist, fashion-mnist, cifar10, cifar100, speech-commands."
+    ),
+]
 Run = Annotated[Path, Argument(help="A folder that train wrote.")]
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
 Precision = Annotated[str, Option(help="auto, float32, bfloat16 or float16.")]
@@ -49,7 +55,7 @@ def train(
     ] = None,
     method: Annotated[str | None, Option(help="plain, dpl, dpm or dpl+dpm.")] = None,
     epochs: Annotated[int | None, Option(help="Stretches the schedule to match.")] = None,
-    per_class: Annotated[int | None, Option(help="Train on this many images a class.")] = None,
+    per_class: Annotated[int | None, Option(help="Train on this many samples a class.")] = None,
     seed: Annotated[int | None, Option(help="Fixes the subset and all else random.")] = None,
     pretrained: Annotated[
         bool | None, Option(help="Whether a timm or torchvision model starts from its weights.")
@@ -59,7 +65,10 @@ def train(
         Option("--set", metavar="KEY=VALUE", help="Any recipe key, such as dpl.alpha=0.5."),
     ] = None,
     device: Device = "auto",
-    resume: Annotated[bool, Option("--resume", help="Go on from the last finished epoch.")] = False,
+    memory: Annotated[
+        float | None, Option(help="GiB of decoded samples to hold; the rest stream. [default: 2]")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from the last saved epoch.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
     quiet: Quiet = False,
 ) -> None:
@@ -76,13 +85,20 @@ def train(
         pretrained=pretrained,
         settings=dict(map(_parse_setting, settings or [])),
         device=device,
+        memory=memory,
         resume=resume,
         overwrite=overwrite,
         quiet=quiet,
     )
     scores = [str(score) for score in (result.validation, result.test) if score]
-    print(*scores or ["no score: the run trained on every image"], sep="\n")
+    print(*scores or ["no score: the run trained on every sample"], sep="\n")
     print(f"saved in {result.out}")
+
+
+@app.command()
+def inspect(data: Data, json: Json = False, quiet: Quiet = False) -> None:
+    """Show what is understood of the data: classes, splits, sizes, duplicates and bad files."""
+    (print_json if json else print)(twofold.inspect(data, quiet=quiet))
 
 
 @app.command()
@@ -102,12 +118,12 @@ def evaluate(
 @app.command()
 def predict(
     run: Run,
-    inputs: Annotated[list[Path], Argument(help="Image files, and folders to search.")],
+    inputs: Annotated[list[Path], Argument(help="Files, and folders to search.")],
     json: Json = False,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
-    """Classify images, and print CSV."""
+    """Classify images or sounds, and print CSV."""
     classifier = twofold.load(run, device=device, precision=precision)
     for number, prediction in enumerate(classifier.stream(inputs)):
         if json:

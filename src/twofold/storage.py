@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
+from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
 
@@ -17,9 +18,10 @@ from torch import Tensor
 from twofold.errors import InputError, describe_unknown
 
 Settings = TypeVar("Settings")
+StrPath = str | PathLike[str]
 
-FORMAT_VERSION = 1
-"""Of the run folder as a whole."""
+FORMAT_VERSION = 2
+"""Of the run folder as a whole. Version 2 only adds keys and files to version 1."""
 
 STRICT = {"extra": "forbid", "strict": True, "allow_inf_nan": False}
 """As a dataclass's `__pydantic_config__`, this also governs the dataclasses inside it."""
@@ -103,9 +105,12 @@ def read_json(path: Path) -> Any:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path, *faults: type[Exception]) -> Iterator[None]:
     """Turn a failure to read or parse `path` into an error that names it."""
+    faults += OSError, ValueError, SafetensorError
     try:
         yield
-    except (OSError, ValueError, SafetensorError) as error:
+    except InputError:
+        raise
+    except faults as error:
         raise InputError(f"cannot read {path}: {error}") from error

@@ -1,20 +1,27 @@
 """A model with its class names and preprocessing."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby, islice
+from operator import itemgetter
 from os import PathLike
+from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from numpy.typing import NDArray
+from torch import nn
 
 from twofold.classifier.description import Description
-from twofold.data.batches import Batcher
-from twofold.data.images import Decoded, decode
-from twofold.data.sources import StrPath, list_images
-from twofold.data.table import Picture
+from twofold.data.batches import ImageBatcher
+from twofold.data.inputs import list_files
+from twofold.data.sound_batches import SoundBatcher
+from twofold.data.store import decode_each
 from twofold.errors import InputError
 from twofold.methods.outputs import all_logits
+from twofold.models.layers import chain
 from twofold.storage import (
+    StrPath,
     check_version,
     from_plain,
     read_json,
@@ -36,56 +43,73 @@ class Prediction:
 
 
 class Classifier:
-    """What `twofold.load` returns. `model` is the `nn.Module`, and `classes` names its outputs."""
+    """What `twofold.load` returns. `model` is the `nn.Module`, and `classes` names its outputs.
 
-    def __init__(self, model: nn.Module, description: Description, hardware: Hardware) -> None:
-        self.model, self.description, self.hardware = model, description, hardware
-        self.classes = list(description.classes)
-        self._framing = description.preprocessing.framing
-        self._batcher = Batcher(description.preprocessing, hardware.device)
-        _, height, width = self._framing.input_shape
+    A sound model takes `(batch, samples)` waveforms, and has a `front_end` and a `backbone`.
+    """
+
+    def __init__(self, backbone: nn.Module, description: Description, hardware: Hardware) -> None:
+        self.model = self.backbone = backbone
+        self.description, self.hardware = description, hardware
+        self.classes, self.decoder = list(description.classes), description.decoder
+        self.batcher: ImageBatcher | SoundBatcher
+        if description.preprocessing:
+            self.batcher = ImageBatcher(description.preprocessing, hardware.device)
+        elif description.sound:
+            self.batcher = SoundBatcher(description.sound.build_front_end())
+            self.model = chain(front_end=self.batcher.front_end, backbone=backbone)
+        _, height, width = self.decoder.input_shape
         # On a CPU, small batches keep the maps in cache.
         pixels_a_batch = 1 << (17 if hardware.device.type == "cpu" else 21)
         self._batch_size = max(pixels_a_batch // (height * width), 8)
-        hardware.place_(model)
+        hardware.place_(self.model)
 
     def predict(self, inputs: StrPath | Iterable[StrPath]) -> list[Prediction]:
-        """Classify image files, and the images below folders, in order."""
+        """Classify files, and those below folders, in order."""
         return list(self.stream(inputs))
 
     def stream(self, inputs: StrPath | Iterable[StrPath]) -> Iterator[Prediction]:
         """As `predict`, with results as they come and memory that does not grow."""
-        paths = list_images([inputs] if isinstance(inputs, str | PathLike) else inputs)
-        for start, decoded in self.decode_in_parts(paths):
-            for row, scores in enumerate(self.probabilities(decoded.pixels).tolist(), start):
-                by_name = dict(zip(self.classes, scores, strict=True))
-                label = max(by_name, key=by_name.__getitem__)
-                yield Prediction(str(paths[row]), label, by_name[label], by_name)
+        named = [inputs] if isinstance(inputs, str | PathLike) else inputs
+        paths = list_files(named, self.decoder.kind)
 
-    def decode_in_parts(self, pictures: Sequence[Picture]) -> Iterator[tuple[int, Decoded]]:
-        """Each part's first row, and its pixels."""
-        size = 8 * self._batch_size
+        def arrays() -> Iterator[Any]:
+            decoded = decode_each(paths, self.decoder, self.hardware.ahead)
+            for path, array in zip(paths, decoded, strict=True):
+                if isinstance(array, str):
+                    raise InputError(f"cannot read {path} ({array})")
+                yield array
+
         with self.hardware.tuned():
-            for start in range(0, len(pictures), size):
-                yield start, decode(pictures[start : start + size], self._framing)
+            for path, scores in zip(paths, self.probabilities(arrays()), strict=True):
+                by_name = dict(zip(self.classes, scores.tolist(), strict=True))
+                label = max(by_name, key=by_name.__getitem__)
+                yield Prediction(str(path), label, by_name[label], by_name)
+
+    def probabilities(self, arrays: Iterable[Any]) -> Iterator[NDArray[np.float32]]:
+        """For each decoded sample, the weighted mean over its views of each class's probability."""
+        views = ((n, *view) for n, array in enumerate(arrays) for view in self.decoder.views(array))
+
+        def scored() -> Iterator[tuple[int, float, NDArray[np.float32]]]:
+            while batch := list(islice(views, self._batch_size)):
+                owners, samples, weights = zip(*batch, strict=True)
+                yield from zip(owners, weights, self._forward(np.stack(samples)), strict=True)
+
+        self.model.eval()
+        for _, rows in groupby(scored(), itemgetter(0)):
+            total: Any = sum(weight * scores for _, weight, scores in rows)
+            yield total / total.sum()
 
     @torch.no_grad()
-    def probabilities(self, pixels: Tensor) -> Tensor:
-        """`(count, classes)` on the CPU, from decoded `(count, height, width, channels)` pixels."""
-        self.model.eval()
-        parts = []
+    def _forward(self, samples: NDArray[Any]) -> NDArray[np.float32]:
+        inputs = self.batcher.inputs(self.hardware.send(torch.from_numpy(samples)))
+        if inputs.ndim == 4:
+            inputs = inputs.contiguous(memory_format=self.hardware.layout)
         with self.hardware.autocast():
-            for batch in pixels.split(self._batch_size):
-                views = self._batcher.views(self.hardware.send(batch))
-                outputs = [
-                    self.model(v.contiguous(memory_format=self.hardware.layout)) for v in views
-                ]
-                logits = [all_logits(output)[0] for output in outputs]
-                parts.append(torch.stack(logits).float().softmax(-1).mean(0))
-        return torch.cat(parts).cpu()
+            return all_logits(self.model(inputs))[0].float().softmax(-1).cpu().numpy()
 
     def save(self, folder: RunFolder) -> None:
-        write_tensors(folder.weights, self.model.state_dict())
+        write_tensors(folder.weights, self.backbone.state_dict())
         write_json(folder.description, to_plain(self.description))
 
 
@@ -99,9 +123,11 @@ def load(run: StrPath, *, device: str = "auto", precision: str = "auto") -> Clas
     plain = read_json(folder.description)
     check_version(plain, folder.description)
     description = from_plain(Description, plain, folder.description)
-    model = description.build()
+    model = description.build_backbone()
     try:
         model.load_state_dict(read_tensors(folder.weights)[0])
     except RuntimeError as error:
         raise InputError(f"{folder.weights} does not fit {folder.description}: {error}") from error
-    return Classifier(model.eval(), description, hardware)
+    classifier = Classifier(model, description, hardware)
+    classifier.model.eval()
+    return classifier

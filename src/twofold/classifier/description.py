@@ -6,6 +6,9 @@ import torch
 from torch import nn
 
 from twofold.data.batches import Preprocessing
+from twofold.data.sounds import Sound
+from twofold.data.store import Decoder
+from twofold.errors import require
 from twofold.methods.attach import attach_
 from twofold.methods.dpl import DPL
 from twofold.methods.dpm import DPM
@@ -28,11 +31,22 @@ class Description:
     architecture: str
     attachments: Attachments = field(default_factory=Attachments)
     classes: tuple[str, ...]
-    preprocessing: Preprocessing
+    preprocessing: Preprocessing | None = None
+    sound: Sound | None = None
 
-    def build(self) -> nn.Module:
-        """The model, with weights still to be loaded. DPL leaves nothing to rebuild."""
-        shape = self.preprocessing.framing.input_shape
+    def __post_init__(self) -> None:
+        is_one = (self.preprocessing is None) != (self.sound is None)
+        require(is_one, "sound", self.sound, "given unless preprocessing is")
+
+    @property
+    def decoder(self) -> Decoder:
+        decoder = self.preprocessing.framing if self.preprocessing else self.sound
+        assert decoder
+        return decoder
+
+    def build_backbone(self) -> nn.Module:
+        """With weights still to be loaded. DPL leaves nothing to rebuild."""
+        shape = self.decoder.input_shape
         with seeded_globally(0, "weights to be replaced"):
             model = create_model(self.architecture, len(self.classes), channels=shape[0])
             if self.attachments.dpm:

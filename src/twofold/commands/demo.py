@@ -5,7 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from twofold.commands.train import train
-from twofold.data.idx import MNIST_SAMPLE
+from twofold.data.sources.idx import MNIST_SAMPLE
 
 PER_CLASS = 30
 PAPER_ERRORS = {"plain": 0.1405, "dpl": 0.0967}

@@ -8,21 +8,15 @@ from typing import Any
 
 from twofold.classifier.classifier import Classifier
 from twofold.classifier.description import Attachments, Description
-from twofold.classifier.scoring import Score, score
-from twofold.commands.prepare import (
-    build_objective,
-    choose_preprocessing,
-    decode_splits,
-    settle_recipe,
-)
+from twofold.classifier.scoring import Score
+from twofold.commands.prepare import build_objective, choose_preprocessing, settle_recipe
+from twofold.commands.run_data import RunData
 from twofold.console import Progress, say, silenced
-from twofold.data.sources import StrPath, read_table
-from twofold.data.splits import choose_splits
-from twofold.data.table import Table, class_names
+from twofold.data.sources.any_source import Data, read_table
 from twofold.models.cost import count_parameters
 from twofold.recipes.files import load_recipe
 from twofold.recipes.recipe import Recipe
-from twofold.storage import read_json, write_json
+from twofold.storage import StrPath, read_json, write_json
 from twofold.training.checkpoint import History, load_checkpoint_, save_checkpoint
 from twofold.training.hardware import Hardware
 from twofold.training.loop import Trainer
@@ -53,7 +47,7 @@ class Result:
 
 
 def train(
-    data: StrPath,
+    data: Data,
     out: StrPath,
     *,
     recipe: StrPath | Recipe = "auto",
@@ -65,6 +59,7 @@ def train(
     pretrained: bool | None = None,
     settings: Mapping[str, Any] | None = None,
     device: str = "auto",
+    memory: float | None = None,
     resume: bool = False,
     overwrite: bool = False,
     quiet: bool = False,
@@ -74,21 +69,24 @@ def train(
 
     `recipe` is `auto`, a built-in name, a TOML file or a `Recipe`. The next six arguments
     override its parts, and `settings` any other, by dotted key: `{"dpl.alpha": 0.5}`.
+    `memory` is the GiB of decoded samples to hold, 2 by default; the rest stream from disk.
     `on_epoch` gets each entry of the history once that epoch is saved.
     """
     named = {"model": model, "method": method, "epochs": epochs, "seed": seed}
     named |= {"data.per_class": per_class, "pretrained": pretrained}
     settings = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
     with silenced(quiet):
-        return finish(training(data, out, recipe, settings, device, resume, overwrite, on_epoch))
+        options = device, memory, resume, overwrite, on_epoch
+        return finish(training(data, out, recipe, settings, *options))
 
 
 def training(
-    data: StrPath,
+    data: Data,
     out: StrPath,
     recipe: StrPath | Recipe,
     settings: Mapping[str, Any],
     device: str = "auto",
+    memory: float | None = None,
     resume: bool = False,
     overwrite: bool = False,
     on_epoch: OnEpoch | None = None,
@@ -101,9 +99,12 @@ def training(
             say(f"{out} has no finished epoch to resume from, so this starts afresh")
         table = read_table(data)
         base = folder.recipe if resuming and recipe == "auto" else recipe
-        run = _Run(folder, table, settle_recipe(base, settings, table), device)
+        settled = settle_recipe(base, settings, table)
+        hardware = Hardware.choose(device, settled.precision)
+        is_version_1 = resuming and not folder.read_record().held_out
+        run = _Run(folder, RunData(table, settled, memory, is_version_1), settled, hardware)
         if resuming:
-            folder.require_same(*run.record)
+            folder.require_same(run.recipe, run.data.record)
         if not (resuming and folder.is_finished):
             history = load_checkpoint_(folder.checkpoint, run.trainer) if resuming else []
             yield from run.fit(history, on_epoch)
@@ -113,26 +114,22 @@ def training(
 class _Run:
     """A run that is ready to train. Making one checks everything and writes nothing."""
 
-    def __init__(self, folder: RunFolder, table: Table, recipe: Recipe, device: str) -> None:
-        hardware = Hardware.choose(device, recipe.precision)
-        splits = choose_splits(table, recipe.data, recipe.seed)
-        classes = class_names(splits["train"])
-        objective = build_objective(recipe, len(classes))
+    def __init__(
+        self, folder: RunFolder, data: RunData, recipe: Recipe, hardware: Hardware
+    ) -> None:
+        objective = build_objective(recipe, len(data.classes))
         recipe = replace(recipe, dpl=objective.dpl or recipe.dpl, dpm=objective.dpm or recipe.dpm)
-        self.data = decode_splits(splits, classes, recipe.input)
-        (pixels, self.fingerprints), labels = self.data["train"]
+        store, labels = data.stores["train"], data.record.labels
         description = Description(
             architecture=recipe.model,
             attachments=Attachments(dpl=objective.dpl, dpm=objective.dpm),
-            classes=tuple(classes),
-            preprocessing=choose_preprocessing(recipe, pixels),
+            classes=tuple(data.classes),
+            preprocessing=choose_preprocessing(recipe, store),
+            sound=recipe.sound,
         )
-        self.folder, self.recipe = folder, recipe
-        self.record = recipe, self.fingerprints, labels, classes
-        self.trainer = Trainer(
-            objective, pixels, labels, description.preprocessing, recipe, hardware
-        )
+        self.folder, self.data, self.recipe = folder, data, recipe
         self.classifier = Classifier(objective.model, description, hardware)
+        self.trainer = Trainer(objective, store, labels, self.classifier.batcher, recipe, hardware)
 
     def fit(self, history: History, on_epoch: OnEpoch | None) -> Job[None]:
         """Train the epochs that `history` lacks, saving as it goes, and finish the run."""
@@ -150,7 +147,7 @@ class _Run:
                 progress.text = f"Epoch {min(epoch + 2, epochs)}/{epochs}, {figures}"
                 history.append(entry)
                 if epoch == 0:  # not sooner, so that a run that cannot start replaces nothing
-                    folder.begin(*self.record)
+                    folder.begin(self.recipe, self.data.table, self.data.record)
                 if on_epoch or time.monotonic() >= save_at:
                     now = time.monotonic()
                     save_checkpoint(folder.checkpoint, trainer, history)
@@ -164,8 +161,7 @@ class _Run:
         folder.checkpoint.unlink()
 
     def _score(self, split: str) -> Score | None:
-        parts = [self.data[split]] if split in self.data else []
-        return score(self.classifier, parts, self.fingerprints, split)
+        return self.data.score(self.classifier, split)
 
     def _write_metrics(
         self, history: History, test: Score | None = None, validation: Score | None = None
@@ -183,9 +179,13 @@ class _Run:
 
     def _introduce(self, epochs_done: int) -> None:
         recipe, trainer = self.recipe, self.trainer
-        channels, height, width = recipe.input.input_shape
-        counts = ", ".join(f"{len(labels):,} {split}" for split, (_, labels) in self.data.items())
+        channels, height, width = recipe.decoder.input_shape
+        counts = ", ".join(f"{len(labels):,} {split}" for split, labels in self.data.labels.items())
         form = f"{height}x{width} {'grey' if channels == 1 else 'colour'}"
+        if sound := recipe.sound:
+            form = f"{sound.seconds:g} s windows at {sound.rate:,} Hz, {sound.front_end}"
+        streamed = sum(store.streamed for store in self.data.stores.values())
+        form += f"; {streamed:,} do not fit --memory, and stream from disk" * bool(streamed)
         say(f"Data: {len(self.classifier.classes)} classes; {counts}; as {form}")
         parameters = count_parameters(trainer.model)
         start = "pretrained" if recipe.pretrained else "from scratch"

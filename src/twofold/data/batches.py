@@ -9,7 +9,11 @@ from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, pad
 
 from twofold.data.images import Framing
+from twofold.data.store import Store
+from twofold.data.workers import peek
 from twofold.errors import require, require_not_negative
+
+_MOST_MEASURED_BYTES = 1 << 28
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,11 +41,15 @@ class Preprocessing:
     std: tuple[float, ...]
 
     @classmethod
-    def measure(cls, pixels: Tensor, framing: Framing) -> "Preprocessing":
-        """Standardise each channel by its statistics over `pixels`."""
-        counts = torch.zeros(pixels.shape[-1], 256, dtype=torch.float64)
-        for chunk in pixels.flatten(0, 2).split(1 << 22):
-            counts += torch.stack([channel.bincount(minlength=256) for channel in chunk.T])
+    def measure(cls, store: Store, framing: Framing) -> "Preprocessing":
+        """Standardise each channel by its statistics, over evenly spread pictures if many."""
+        channels, height, width = framing.input_shape
+        size = channels * (framing.short_side or height) * (framing.short_side or width)
+        rows = torch.tensor(peek(range(len(store)), max(_MOST_MEASURED_BYTES // size, 1)))
+        batches = rows.split(max((1 << 22) // size, 1))
+        counts = torch.zeros(channels, 256, dtype=torch.float64)
+        for pixels in store.windows(batches, (torch.full((len(b), 2), 0.5) for b in batches)):
+            counts += torch.stack([c.bincount(minlength=256) for c in pixels.flatten(0, 2).T])
         shares, levels = counts / counts[0].sum(), torch.arange(256, dtype=torch.float64) / 255
         mean = shares @ levels
         std = (shares * (levels - mean[:, None]).square()).sum(1).sqrt().clamp_min(1 / 255)
@@ -49,20 +57,19 @@ class Preprocessing:
 
 
 @dataclass(frozen=True)
-class Batcher:
+class ImageBatcher:
     """Makes `(batch, channels, height, width)` float inputs from `(batch, height, width, channels)`
     pixels. It reads nothing back from the device."""
 
     preprocessing: Preprocessing
     device: torch.device
 
-    def views(self, pixels: Tensor) -> list[Tensor]:
-        """The inputs that a prediction averages over: the centre, or ten crops."""
-        centre = self._crop(pixels, 0.5, 0.5)
-        if not self.preprocessing.framing.ten_crop:
-            return [self._standardise(centre)]
-        crops = [centre, *(self._crop(pixels, top, left) for top in (0, 1) for left in (0, 1))]
-        return [self._standardise(view) for crop in crops for view in (crop, crop.flip(2))]
+    def places(self, augmentation: Augmentation, chance: Tensor) -> Tensor:
+        """Where in each picture to take the window that `augment` gets. The same luck then places
+        the crop in the window, so that crops reach every part of the picture evenly."""
+        if augmentation.crop == "center":
+            return torch.full((len(chance), 2), 0.5)
+        return chance[:, 1:3] if augmentation.crop == "random" else chance[:, [4, 3]]
 
     def augment(self, pixels: Tensor, augmentation: Augmentation, chance: Tensor) -> Tensor:
         """Training inputs. `chance` is `(batch, 5)`, uniform on [0, 1): each sample's luck."""
@@ -74,18 +81,14 @@ class Batcher:
             padded = pad(pixels, (0, 0, margin, margin, margin, margin))
             pixels = _random_crop(padded, height, width, chance[:, 1:3])
         else:
-            pixels = self._crop(pixels, 0.5, 0.5)
+            top, left = round((pixels.shape[1] - height) / 2), round((pixels.shape[2] - width) / 2)
+            pixels = pixels[:, top : top + height, left : left + width]
         if augmentation.flip:
             pixels = torch.where(chance[:, 0, None, None, None] < 0.5, pixels.flip(2), pixels)
-        return self._standardise(pixels)
+        return self.inputs(pixels)
 
-    def _crop(self, pixels: Tensor, down: float, across: float) -> Tensor:
-        _, height, width = self.preprocessing.framing.input_shape
-        top = round((pixels.shape[1] - height) * down)
-        left = round((pixels.shape[2] - width) * across)
-        return pixels[:, top : top + height, left : left + width]
-
-    def _standardise(self, pixels: Tensor) -> Tensor:
+    def inputs(self, pixels: Tensor) -> Tensor:
+        """The model's inputs, from pixels of its size."""
         shift, scale = self._rows
         return torch.addcmul(shift, pixels.float(), scale).permute(0, 3, 1, 2)
 

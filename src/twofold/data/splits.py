@@ -1,12 +1,16 @@
 """Which samples a run learns from, and which it is scored on."""
 
 import random
-from collections import defaultdict
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
 from twofold.console import say
-from twofold.data.table import Sample, Table
+from twofold.data.table import Table
 from twofold.errors import InputError, listing, require, require_positive
+
+UNUSED = "unused"
+"""The split of samples that a run neither learns from nor may be scored on."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,47 +18,150 @@ class Selection:
     """A recipe's `[data]` table."""
 
     per_class: int | None = None
-    """Train on at most this many samples of each class, drawn by the seed."""
+    """Use at most this many samples of each class, drawn by the seed, validation included."""
     holdout: float = 0.2
     """Of data with no held-out split, the share of each class that is kept for the test.
 
-    With `per_class`, all that the subset leaves is kept instead.
+    With `per_class` and no groups, all that the subset leaves is kept instead.
     """
+    validation: float = 0.0
+    """Of data with no validation split, the share of each class that becomes one."""
 
     def __post_init__(self) -> None:
         require_positive(self, "per_class")
         require(0 <= self.holdout < 1, "holdout", self.holdout, "at least 0 and below 1")
+        rest = f"at least 0 and below {1 - self.holdout:g}"
+        require(0 <= self.validation < 1 - self.holdout, "validation", self.validation, rest)
 
 
-def choose_splits(table: Table, selection: Selection, seed: int) -> dict[str, list[Sample]]:
-    """The table's splits, with `train` cut down and a `test` split made if it has no other.
+def wanted(table: Table, selection: Selection, seed: int) -> Table:
+    """The samples that a run has to read. A subset of data with its own splits needs no others."""
+    if not (table.is_split and selection.per_class):
+        return table
+    chosen = _subset(_shuffled(table, seed), selection.per_class)
+    samples = [s for row, s in enumerate(table.samples) if s.split != "train" or row in chosen]
+    return replace(table, samples=samples, passed_over=len(table.samples) - len(samples))
 
-    For one seed, a smaller subset lies within a larger one.
+
+def choose_splits(
+    table: Table, fingerprints: Sequence[int], selection: Selection, seed: int
+) -> Table:
+    """The same samples, with some of `train` moved to the held-out splits that the data lacks.
+
+    Identical files stay on one side, and so does each group.
     """
-    if "train" not in table.splits:
-        raise InputError(f"the data has no training images, only {listing(table.splits)}")
-    samples, unsplit = table.splits["train"], len(table.splits) == 1
-    rows_by_class = defaultdict(list)
-    for row, sample in enumerate(samples):
-        rows_by_class[sample.label].append(row)
-    if len(rows_by_class) < 2:
-        raise InputError(f"a classifier needs two classes or more; found {listing(rows_by_class)}")
+    require_classes(table)
+    by_class, splits = _shuffled(table, seed), [sample.split for sample in table.samples]
+    cluster_of = _clusters(table, fingerprints)
+    share = selection.validation
 
-    chosen, short = set(), []
-    for label, rows in rows_by_class.items():
-        random.Random(f"{seed} subset {label}").shuffle(rows)
-        count = len(rows)
+    def move(rows: Iterable[int], split: str) -> None:
+        for row in rows:
+            splits[row] = split
+        for label, all_rows in by_class.items():
+            by_class[label] = [row for row in all_rows if splits[row] == "train"]
+
+    if not table.is_split:
+        grouped = any(sample.group for sample in table.samples)
+        if selection.holdout and (grouped or not selection.per_class):
+            move(_hold_out(by_class, cluster_of, selection.holdout, seed), "test")
+            share /= 1 if selection.per_class else 1 - selection.holdout
         if selection.per_class:
-            short += [f"{label} ({count})"] if count < selection.per_class else []
-            count = selection.per_class
-        elif unsplit and selection.holdout:
-            count = max(count - max(round(count * selection.holdout), 1), 1)
-        chosen.update(rows[:count])
-    if short:
-        say(f"Classes with fewer than {selection.per_class} images use them all: {listing(short)}")
+            chosen = _subset(by_class, selection.per_class)
+            rest = [row for rows in by_class.values() for row in rows if row not in chosen]
+            seen = {cluster_of[row] for row in chosen}
+            move([row for row in rest if grouped or cluster_of[row] in seen], UNUSED)
+            move([row for row in rest if splits[row] == "train"], "test")
+        if grouped and selection.holdout and "test" not in splits:
+            say("No group can be held out without taking all of some class, so there is no test")
+    if share and "validation" not in splits:
+        move(_hold_out(by_class, cluster_of, share, seed), "validation")
+    pairs = zip(table.samples, splits, strict=True)
+    return replace(table, samples=[s if s.split == to else s._replace(split=to) for s, to in pairs])
 
-    splits = {"train": [samples[row] for row in sorted(chosen)]}
-    splits |= {name: table.splits[name] for name in ("validation", "test") if name in table.splits}
-    if unsplit and len(chosen) < len(samples):
-        splits["test"] = [sample for row, sample in enumerate(samples) if row not in chosen]
-    return splits
+
+def require_classes(table: Table) -> None:
+    """Refuse data that has nothing to tell apart."""
+    classes = table.classes()
+    if not classes:
+        splits = sorted({sample.split for sample in table.samples})
+        raise InputError(f"the data has no training {table.kind}s, only {listing(splits)}")
+    if len(classes) < 2:
+        inner = table.root and table.root / classes[0]
+        hint = f". If the classes are inside {inner}, give that" if inner and inner.is_dir() else ""
+        raise InputError(f"a classifier needs two classes or more; found {classes[0]}{hint}")
+
+
+def _shuffled(table: Table, seed: int) -> dict[str, list[int]]:
+    """Each class's training rows, in an order that the other classes do not affect."""
+    by_class = defaultdict(list)
+    for row in table.rows("train"):
+        by_class[table.samples[row].label].append(row)
+    for label, rows in by_class.items():
+        random.Random(f"{seed} subset {label}").shuffle(rows)
+    return by_class
+
+
+def _subset(by_class: dict[str, list[int]], count: int) -> set[int]:
+    """For one seed, a smaller subset lies within a larger one."""
+    if short := [f"{label} ({len(rows)})" for label, rows in by_class.items() if len(rows) < count]:
+        say(f"Classes with fewer than {count} samples use them all: {listing(short)}")
+    return {row for rows in by_class.values() for row in rows[:count]}
+
+
+def _clusters(table: Table, fingerprints: Sequence[int]) -> list[int]:
+    """For each row, one row that stands for all that are tied to it by content or by group."""
+    parent = list(range(len(table.samples)))
+
+    def root(row: int) -> int:
+        while parent[row] != row:
+            parent[row] = parent[parent[row]]
+            row = parent[row]
+        return row
+
+    first: dict[int | str, int] = {}
+    for row, (sample, fingerprint) in enumerate(zip(table.samples, fingerprints, strict=True)):
+        for tie in (fingerprint, sample.group) if sample.group else (fingerprint,):
+            parent[root(row)] = root(first.setdefault(tie, row))
+    return [root(row) for row in range(len(parent))]
+
+
+def _hold_out(
+    by_class: dict[str, list[int]], cluster_of: list[int], share: float, seed: int
+) -> list[int]:
+    """Whole clusters that come close to `share` of each class, and leave some of every class."""
+    members: dict[int, list[tuple[int, str]]] = defaultdict(list)
+    for label, rows in by_class.items():
+        for row in reversed(rows):
+            members[cluster_of[row]].append((row, label))
+    # Every cluster has the same chance whatever its size. Lone samples come last, to fill up.
+    tied = [cluster for cluster in members.values() if len(cluster) > 1]
+    lone = [cluster for cluster in members.values() if len(cluster) == 1]
+    random.Random(f"{seed} clusters").shuffle(tied)
+    sizes = Counter(label for cluster in tied for _, label in cluster)
+    goal = {label: max(round(len(rows) * share), 1) for label, rows in by_class.items()}
+    taken: Counter[str] = Counter()
+    held: set[int] = set()
+
+    def take_if_closer(cluster: list[tuple[int, str]], aim: dict[str, float] | None) -> None:
+        counts = Counter(label for _, label in cluster).items()
+        if cluster[0][0] in held or any(taken[c] + n >= len(by_class[c]) for c, n in counts):
+            return
+        if aim is None:
+            closer = any(not taken[label] for label, _ in counts)
+        else:
+            closer = sum(abs(taken[c] + n - aim[c]) - abs(taken[c] - aim[c]) for c, n in counts) < 0
+        if closer:
+            taken.update(dict(counts))
+            held.update(row for row, _ in cluster)
+
+    aim_for_tied = {label: size * share for label, size in sizes.items()}
+    aim_for_all = {label: float(count) for label, count in goal.items()}
+    for cluster in tied:
+        take_if_closer(cluster, aim_for_tied)
+    for cluster in lone + tied:
+        take_if_closer(cluster, aim_for_all)
+    if len(taken) < len(by_class):  # a class that has none yet takes its smallest cluster
+        for cluster in sorted(tied, key=len):
+            take_if_closer(cluster, None)
+    return sorted(held)

@@ -1,46 +1,97 @@
 """The one table that every source becomes."""
 
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from twofold.data.items import Item
 from twofold.errors import InputError, listing
 
-Pixels = NDArray[np.uint8]
-Picture = Path | Pixels
-"""A file, or the `(height, width)` pixels of a grey image."""
+Kind = Literal["image", "sound"]
+SPLITS = "train", "validation", "test"
+_SPLIT_NAMES = {name: name for name in SPLITS} | {
+    "training": "train",
+    "val": "validation",
+    "valid": "validation",
+    "dev": "validation",
+    "testing": "test",
+}
 
 
 class Sample(NamedTuple):
-    picture: Picture
+    item: Item
     label: str
+    split: str = "train"
+    """Data without splits is all `train`."""
+    group: str = ""
+    """A speaker or a patient, whose samples belong on one side of a split."""
+
+
+class LeftOut(NamedTuple):
+    item: Item
+    reason: str
+    label: str | None = None
+    """Set if it was meant as a sample and cannot be read. None for a README and the like."""
+    split: str = "train"
+
+    @classmethod
+    def unreadable(cls, sample: Sample, reason: str) -> "LeftOut":
+        return cls(sample.item, reason, sample.label, sample.split)
 
 
 @dataclass
 class Table:
-    """Samples by split: `train`, `validation` or `test`. Data without splits is all `train`."""
+    kind: Kind
+    samples: list[Sample]
+    left_out: list[LeftOut] = field(default_factory=list)
+    order: Sequence[str] = ()
+    """The source's own order of its classes, if it has one."""
+    root: Path | None = None
+    """The folder that its paths start from."""
+    passed_over: int = 0
+    """Samples of the source that a subset has no need of."""
 
-    splits: dict[str, list[Sample]]
-    skipped: list[Path] = field(default_factory=list)
-    """Files that are not images of a class."""
+    @property
+    def is_split(self) -> bool:
+        return any(sample.split != "train" for sample in self.samples)
+
+    @property
+    def damaged(self) -> list[LeftOut]:
+        return [entry for entry in self.left_out if entry.label is not None]
+
+    def rows(self, split: str) -> list[int]:
+        return [row for row, sample in enumerate(self.samples) if sample.split == split]
+
+    def classes(self, split: str | None = "train") -> list[str]:
+        """The labels in the source's order, or else by name with numbers by value: 1, 2, 10."""
+        labels = {sample.label for sample in self.samples if split in (None, sample.split)}
+        ordered = [label for label in dict.fromkeys(self.order) if label in labels]
+        rest = labels.difference(ordered)
+        return ordered + sorted(rest, key=lambda n: (n.zfill(20) if n.isdigit() else n, n))
+
+    def name(self, item: Item) -> str:
+        """How to show an item: as a path from the root, if it is below it."""
+        return str(item).removeprefix(f"{self.root}/") if self.root else str(item)
 
 
-def class_names(samples: Sequence[Sample]) -> list[str]:
-    """The labels in order, with numbers by value: 1, 2, 10."""
-    labels = {sample.label for sample in samples}
-    return sorted(labels, key=lambda label: (label.zfill(20) if label.isdigit() else label, label))
+def split_named(name: str) -> str | None:
+    """The split that a folder, a cell or a key stands for."""
+    return _SPLIT_NAMES.get(name.strip().lower())
 
 
-def class_indices(samples: Sequence[Sample], classes: Sequence[str]) -> list[int]:
+def as_label(text: str) -> str:
+    """macOS stores accents apart from their letters, and other systems do not."""
+    return unicodedata.normalize("NFC", text)
+
+
+def class_indices(samples: Iterable[Sample], classes: Sequence[str]) -> list[int]:
     """Each sample's place in `classes`, matched by name."""
-    index = {name: number for number, name in enumerate(classes)}
-    if unknown := [name for name in class_names(samples) if name not in index]:
+    index, labels = {name: n for n, name in enumerate(classes)}, [s.label for s in samples]
+    if unknown := sorted(set(labels) - set(index)):
         raise InputError(
             f"classes that are not in the training data: {listing(unknown)}. "
             f"Its classes are {listing(classes, 20)}"
         )
-    return [index[sample.label] for sample in samples]
+    return [index[label] for label in labels]

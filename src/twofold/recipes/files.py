@@ -7,10 +7,9 @@ from typing import Any
 
 import tomli_w
 
-from twofold.data.sources import StrPath
 from twofold.errors import InputError, describe_unknown
 from twofold.recipes.recipe import Recipe
-from twofold.storage import from_plain, reading, to_plain
+from twofold.storage import StrPath, from_plain, reading, to_plain
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
@@ -46,8 +45,8 @@ def with_settings(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
     plain = to_plain(recipe.stretched(epochs) if isinstance(epochs, int) else recipe)
     for dotted, value in settings.items():
         table, _, key = dotted.partition(".")
-        if key and isinstance(plain.get(table), dict):
-            plain[table][key] = value
+        if key and (table == "sound" or isinstance(plain.get(table), dict)):
+            plain.setdefault(table, {})[key] = value
         else:
             plain[dotted] = value
     return from_plain(Recipe, plain, "settings")

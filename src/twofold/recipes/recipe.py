@@ -6,6 +6,7 @@ from typing import Literal
 
 from twofold.data.batches import Augmentation
 from twofold.data.images import Framing
+from twofold.data.sounds import Sound
 from twofold.data.splits import Selection
 from twofold.errors import require, require_not_negative, require_positive
 from twofold.methods.dpl import DPL
@@ -83,6 +84,8 @@ class Recipe:
     compile: Literal["auto", "always", "never"] = "auto"
     data: Selection = field(default_factory=Selection)
     input: Framing = field(default_factory=Framing)
+    sound: Sound | None = None
+    """Set for sound, in which case it takes the place of `input`."""
     augment: Augmentation = field(default_factory=Augmentation)
     sampler: Sampling = field(default_factory=Sampling)
     optimizer: Optimizer = field(default_factory=Optimizer)
@@ -96,6 +99,10 @@ class Recipe:
         drops = list(self.schedule.drops)
         early = all(drop < self.epochs for drop in drops)
         require(early, "schedule.drops", drops, f"below epochs ({self.epochs})")
+
+    @property
+    def decoder(self) -> Framing | Sound:
+        return self.sound or self.input
 
     def uses(self, method: Literal["dpl", "dpm"]) -> bool:
         return method in self.method.split("+")

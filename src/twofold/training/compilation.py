@@ -28,7 +28,7 @@ def should_compile(recipe: Recipe, model: nn.Module, device: torch.device, steps
     # Compiling takes a minute or so, and saves a sixth of each step: more seconds, the wider the
     # network. The gain comes from BatchNorm and small maps, and is measured on small images only.
     widest = max(_norm_widths(model), default=0)
-    gains = widest > 0 and max(recipe.input.input_shape) <= 64
+    gains = widest > 0 and max(recipe.decoder.input_shape) <= 64
     return gains and steps >= (1500 if widest >= 256 else 5000) and _can_compile(device)
 
 

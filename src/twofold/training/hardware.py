@@ -37,6 +37,15 @@ class Hardware:
     def layout(self) -> torch.memory_format:
         return torch.contiguous_format if self.device.type == "mps" else torch.channels_last
 
+    @property
+    def ahead(self) -> int:
+        """Batches to decode in advance. On a CPU that would take cores from the network."""
+        return 0 if self.device.type == "cpu" else 3
+
+    def can_hold(self, size: int) -> bool:
+        """Whether so many bytes of data leave the device room to train."""
+        return self.device.type != "cuda" or size < torch.cuda.mem_get_info(self.device)[0] / 4
+
     def place_(self, model: nn.Module) -> None:
         model.to(device=self.device, memory_format=self.layout)  # type: ignore[call-overload]
 

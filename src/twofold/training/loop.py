@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from twofold.data.batches import Batcher, Preprocessing
+from twofold.data.batches import ImageBatcher
+from twofold.data.sound_batches import SoundBatcher
+from twofold.data.store import Store
 from twofold.errors import DivergedError
 from twofold.methods.objective import Objective, Outcome
 from twofold.methods.sampler import LoadShuffleSplit
@@ -17,6 +19,7 @@ from twofold.recipes.recipe import Recipe
 from twofold.seeds import seeded, seeded_globally
 from twofold.training.compilation import CompiledObjective, should_compile
 from twofold.training.cuda_graphs import GraphedStep
+from twofold.training.feed import Feed
 from twofold.training.hardware import Hardware, kernel_search
 from twofold.training.optimizers import create_optimizer
 from twofold.training.turns import Job
@@ -26,7 +29,7 @@ STEPS_BETWEEN_CHECKS = 100
 
 
 class Trainer:
-    """Trains the objective's model on uint8 `pixels`, which it keeps on the device.
+    """Trains the objective's model on the samples in `store`.
 
     An epoch depends only on the seed, its number, and the weights and optimizer state before it.
     """
@@ -34,17 +37,16 @@ class Trainer:
     def __init__(
         self,
         objective: Objective,
-        pixels: Tensor,
+        store: Store,
         labels: Tensor,
-        preprocessing: Preprocessing,
+        batcher: ImageBatcher | SoundBatcher,
         recipe: Recipe,
         hardware: Hardware,
     ) -> None:
         self.objective, self.recipe, self.hardware = objective, recipe, hardware
         self.model, device = objective.model, hardware.device
         hardware.place_(self.model)
-        self.pixels, self.labels = pixels.to(device), labels.to(device)
-        self.batcher = Batcher(preprocessing, device)
+        self.feed, self.labels, self.batcher = Feed(store, hardware), labels.to(device), batcher
         self.sampler = LoadShuffleSplit(
             labels, recipe.batch_size, recipe.classes_per_batch, recipe.seed
         )
@@ -70,9 +72,9 @@ class Trainer:
 
         self.objective.train()
         with seeded_globally(recipe.seed, "dropout", epoch, device):
-            for number, (rows, *draws) in enumerate(self._draw(epoch, batches, scales), 1):
-                losses = self.update(self.pixels[rows], self.labels[rows], *draws)
-                share = len(rows) / len(self.labels)
+            for number, arguments in enumerate(self._draw(epoch, batches, scales), 1):
+                losses = self.update(*arguments)
+                share = len(batches[number - 1]) / len(self.labels)
                 totals = totals.add(losses, alpha=share)
                 if device.type == "cpu" or number % STEPS_BETWEEN_CHECKS == 0:
                     _require_finite(totals[0], "the loss", epoch)
@@ -92,10 +94,15 @@ class Trainer:
         }
 
     def step(
-        self, pixels: Tensor, labels: Tensor, chance: Tensor, mix: Mix | None, scale: Tensor | float
+        self,
+        samples: Tensor,
+        labels: Tensor,
+        chance: Tensor,
+        mix: Mix | None,
+        scale: Tensor | float,
     ) -> Tensor:
         """Update the weights once, and return the losses. Nothing here waits for the device."""
-        images = self.batcher.augment(pixels, self.recipe.augment, chance)
+        images = self.batcher.augment(samples, self.recipe.augment, chance)
         images = images.contiguous(memory_format=self.hardware.layout)
         with kernel_search(self.fixed_shapes and self._is_usual(labels)):
             with self.hardware.autocast():
@@ -113,7 +120,7 @@ class Trainer:
         return torch.stack([outcome.loss, *outcome.terms.values()]).detach()
 
     def _draw(self, epoch: int, batches: list[Tensor], scales: list[float]) -> Iterator[Any]:
-        """Each step's rows, luck in augmentation, mix and rate, sent to the device in one go."""
+        """Each step's arguments. The small ones go to the device in one piece."""
         seed, send, sizes = self.recipe.seed, self.hardware.send, list(map(len, batches))
         chance = torch.rand(sum(sizes), 5, generator=seeded(seed, "augmentation", epoch))
         mixes: Iterable[Mix | None] = [None] * len(sizes)
@@ -123,8 +130,9 @@ class Trainer:
             mixes = map(Mix, send(torch.stack(lams)), send(torch.cat(pairings)).split(sizes))
         # A graph would freeze a Python number at the value that it was recorded with.
         rates = send(torch.tensor(scales)) if isinstance(self.update, GraphedStep) else scales
-        rows = send(torch.cat(batches)).split(sizes)
-        return zip(rows, send(chance).split(sizes), mixes, rates, strict=True)
+        samples = self.feed.batches(batches, self.batcher.places(self.recipe.augment, chance))
+        labels = self.labels[send(torch.cat(batches))].split(sizes)
+        return zip(samples, labels, send(chance).split(sizes), mixes, rates, strict=True)
 
     def _is_usual(self, labels: Tensor) -> bool:
         return len(labels) == min(self.recipe.batch_size, len(self.labels))

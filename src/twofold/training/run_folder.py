@@ -1,18 +1,31 @@
 """The files of a run, and the rules that keep one run from harming another."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from filelock import FileLock, Timeout
 from torch import Tensor
 
-from twofold.data.sources import StrPath
+from twofold.data.table import Table
 from twofold.errors import InputError
+from twofold.output import csv_text
 from twofold.recipes.files import differences, load_recipe, to_toml
 from twofold.recipes.recipe import Recipe
-from twofold.storage import read_tensors, write_tensors, write_whole
+from twofold.storage import StrPath, read_tensors, write_tensors, write_whole
+
+
+class Record(NamedTuple):
+    """The fingerprints of a run's samples, by which it knows them again under any name."""
+
+    trained: Tensor
+    labels: Tensor
+    classes: list[str]
+    held_out: dict[str, Tensor]
+    """Of `validation` and `test`. Format version 1 has neither."""
 
 
 class RunFolder:
@@ -24,12 +37,14 @@ class RunFolder:
         self.metrics = self.path / "metrics.json"
         self.recipe = self.path / "recipe.toml"
         self.trained_on = self.path / "trained_on.safetensors"
+        self.split = self.path / "split.csv"
+        self.left_out = self.path / "left_out.csv"
 
     @property
     def files(self) -> list[Path]:
         """Those of a run's files that are there."""
         first = self.description, self.checkpoint  # once these are gone, no run is left
-        rest = self.weights, self.metrics, self.recipe, self.trained_on
+        rest = self.weights, self.metrics, self.recipe, self.trained_on, self.split, self.left_out
         return [file for file in (*first, *rest) if file.exists()]
 
     @property
@@ -69,28 +84,34 @@ class RunFolder:
                 if is_new:
                     self.path.rmdir()  # only if the run left nothing
 
-    def begin(
-        self, recipe: Recipe, fingerprints: Tensor, labels: Tensor, classes: list[str]
-    ) -> None:
+    def begin(self, recipe: Recipe, table: Table, record: Record) -> None:
         """Replace any earlier run with the record of what this one trains on, and how."""
         for file in self.files:
             file.unlink()
         write_whole(self.recipe, to_toml(recipe).encode())
-        samples = {"fingerprints": fingerprints, "labels": labels}
-        write_tensors(self.trained_on, samples, {"classes": classes})
+        tensors = {"fingerprints": record.trained, "labels": record.labels, **record.held_out}
+        write_tensors(self.trained_on, tensors, {"classes": record.classes})
+        rows = ((table.name(s.item), s.label, s.split, s.group) for s in table.samples)
+        _write_csv(self.split, ("path", "label", "split", "group"), rows)
+        if table.left_out:
+            reasons = ((table.name(entry.item), entry.reason) for entry in table.left_out)
+            _write_csv(self.left_out, ("path", "reason"), reasons)
 
-    def require_same(
-        self, recipe: Recipe, fingerprints: Tensor, labels: Tensor, classes: list[str]
-    ) -> None:
+    def require_same(self, recipe: Recipe, record: Record) -> None:
         """Refuse to go on with anything other than what `begin` recorded."""
-        changes = differences(load_recipe(self.recipe), recipe)
-        samples, notes = read_tensors(self.trained_on)
-        same_samples = torch.equal(samples["fingerprints"], fingerprints)
-        same_labels = torch.equal(samples["labels"], labels) and notes["classes"] == classes
+        changes, was = differences(load_recipe(self.recipe), recipe), self.read_record()
+        same_samples = torch.equal(was.trained, record.trained)
+        same_labels = torch.equal(was.labels, record.labels) and was.classes == record.classes
         if not changes and not (same_samples and same_labels):
-            changes = [f"the training {'labels' if same_samples else 'images'} have changed"]
+            what = "labels" if same_samples else f"{recipe.decoder.kind}s"
+            changes = [f"the training {what} have changed"]
         if changes:
             raise InputError(f"cannot resume {self.path}: {'; '.join(changes)}")
 
-    def trained_fingerprints(self) -> Tensor:
-        return read_tensors(self.trained_on)[0]["fingerprints"]
+    def read_record(self) -> Record:
+        tensors, notes = read_tensors(self.trained_on)
+        return Record(tensors.pop("fingerprints"), tensors.pop("labels"), notes["classes"], tensors)
+
+
+def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    write_whole(path, csv_text(chain([header], rows)).encode(errors="backslashreplace"))

@@ -9,17 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
-from twofold.data.table import Pixels, Sample, Table
+from twofold.data.items import Member, Pixels
+from twofold.data.table import Sample, Table
 from twofold.errors import InputError
 
-MNIST_SAMPLE = Path(__file__).parent / "mnist_sample"
+MNIST_SAMPLE = Path(__file__).parents[1] / "mnist_sample"
 
 _NAME = re.compile(r"(train|t10k)-(images|labels)[-.]idx[13]-ubyte(\.gz)?", re.IGNORECASE)
 
 
 def read_idx(root: Path) -> Table | None:
     """Read the files in `root` or where torchvision puts them under it. None if there are none."""
-    for folder in (root, root / "raw", root / "MNIST" / "raw"):
+    for folder in (root, root / "raw", root / "MNIST" / "raw", root / "FashionMNIST" / "raw"):
         files = {
             (match[1].lower(), match[2].lower()): path
             for path in sorted(folder.glob("*"))
@@ -29,7 +30,7 @@ def read_idx(root: Path) -> Table | None:
             break
     else:
         return None
-    table = Table({})
+    table = Table("image", [], root=root)
     for prefix, split in (("train", "train"), ("t10k", "test")):
         images_file, labels_file = files.get((prefix, "images")), files.get((prefix, "labels"))
         if images_file and labels_file:
@@ -39,7 +40,10 @@ def read_idx(root: Path) -> Table | None:
                     f"{images_file} has {len(images):,} images, "
                     f"but {labels_file} has {len(labels):,} labels"
                 )
-            table.splits[split] = list(map(Sample, images, map(str, labels.tolist())))
+            table.samples += (
+                Sample(Member(images_file.name, number, images[number]), str(label), split)
+                for number, label in enumerate(labels.tolist())
+            )
         elif images_file or labels_file:
             missing = "labels-idx1" if images_file else "images-idx3"
             raise InputError(f"{folder} lacks {prefix}-{missing}-ubyte")

@@ -1,0 +1,85 @@
+"""One picture or sound, wherever it is kept."""
+
+import hashlib
+import io
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from threading import Lock
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Pixels = NDArray[np.uint8]
+"""`(height, width)` for grey, or `(height, width, 3)`."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Member:
+    """One of the many samples in a file, or in memory."""
+
+    container: str
+    number: int
+    content: Pixels | Callable[[], Pixels | bytes]
+    """Pixels, or what fetches them or the bytes of an encoded file."""
+
+    def __str__(self) -> str:
+        return f"{self.container}#{self.number}"
+
+
+Item = Path | Member
+Content = Pixels | io.BufferedReader
+
+
+@contextmanager
+def opened(item: Item) -> Iterator[Content]:
+    """The item's pixels, or its encoded file."""
+    if isinstance(item, Path):
+        if not item.is_file():  # opening a named pipe would never return
+            raise ValueError("no such file")
+        with item.open("rb") as file:
+            yield file
+    else:
+        content = item.content() if callable(item.content) else item.content
+        yield io.BufferedReader(io.BytesIO(content)) if isinstance(content, bytes) else content
+
+
+def fingerprint(item: Item) -> int:
+    """A 64-bit hash of the file's bytes, or of the pixels if it is not a file."""
+    digest = hashlib.sha256()
+    with opened(item) as content:
+        if isinstance(content, np.ndarray):
+            digest.update(content.tobytes())
+        else:
+            while block := content.read(1 << 16):
+                digest.update(block)
+    return int.from_bytes(digest.digest()[:8], "little", signed=True)
+
+
+class Spool:
+    """Keeps samples that cannot be fetched one by one: in memory at first, then in a nameless
+    temporary file."""
+
+    def __init__(self) -> None:
+        self._file = SpooledTemporaryFile(max_size=64 << 20)  # noqa: SIM115
+        self._lock = Lock()
+        weakref.finalize(self, self._file.close)
+
+    def keep(self, content: Pixels | bytes) -> Callable[[], Any]:
+        """Store it, and return what fetches it."""
+        shape = content.shape if isinstance(content, np.ndarray) else None
+        with self._lock:
+            start = self._file.seek(0, io.SEEK_END)
+            size = self._file.write(content if isinstance(content, bytes) else content.tobytes())
+
+        def fetch() -> Pixels | bytes:
+            with self._lock:
+                self._file.seek(start)
+                stored = self._file.read(size)
+            return stored if shape is None else np.frombuffer(stored, np.uint8).reshape(shape)
+
+        return fetch

@@ -1,0 +1,91 @@
+"""How a sound is cut into the model's windows, for training and prediction alike."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+from torch import nn
+
+from twofold.data.items import Item
+from twofold.data.recordings import RATES, Recording, Wave, read_sound, resample
+from twofold.data.table import Kind
+from twofold.errors import require, require_positive
+from twofold.models.front_ends import HOP_SECONDS, LogMel, Spectrogram
+
+LONGEST_KEPT_SECONDS = 60
+"""Longer sounds stay on disk, where each window is read as it is needed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sound:
+    """How a sound becomes the network's input: a recipe's `[sound]` table."""
+
+    front_end: Literal["log-mel", "spectrogram"] = "log-mel"
+    """`spectrogram` is the DPL paper's."""
+    rate: int = 16_000
+    """Every sound is resampled to this."""
+    seconds: float = 1.0
+    """The model's window. Shorter clips are padded with silence."""
+    bands: int = 40
+    """Of the log-mel front end."""
+    channels: int = 1
+    """Copies of the spectrogram, for a model that takes only colour."""
+
+    kind: ClassVar[Kind] = "sound"
+    fixed_shape: ClassVar[None] = None
+
+    def __post_init__(self) -> None:
+        require_positive(self, "bands", "channels")
+        require(self.rate in RATES, "rate", self.rate, f"from {RATES[0]:,} to {RATES[-1]:,}")
+        require(0.1 <= self.seconds <= 60, "seconds", self.seconds, "from 0.1 to 60")
+
+    @property
+    def length(self) -> int:
+        """Samples in a window."""
+        return round(self.seconds * self.rate)
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        """Channels, frequencies and frames of what the front end gives the backbone."""
+        height = self.bands if self.front_end == "log-mel" else Spectrogram.bins(self.rate)
+        return self.channels, height, 1 + self.length // round(HOP_SECONDS * self.rate)
+
+    def build_front_end(self) -> nn.Module:
+        if self.front_end == "spectrogram":
+            return Spectrogram(self.rate, self.channels)
+        return LogMel(self.rate, self.bands, self.channels)
+
+    def check(self, item: Item) -> tuple[int, int]:
+        """Read all of it as cheaply as can be, and return its frames and its rate."""
+        return read_sound(item)[1:]
+
+    def decode(self, item: Item) -> tuple[Wave | Recording, tuple[int, int]]:
+        """Mono samples at the model's rate, and the file's own frames and rate."""
+        wave, frames, rate = read_sound(item, LONGEST_KEPT_SECONDS)
+        if wave is None:
+            return Recording(item, frames, rate, self.rate), (frames, rate)
+        return resample(wave, rate, self.rate), (frames, rate)
+
+    def window(self, clip: Wave | Recording, _: float, along: float) -> Wave:
+        """The part that a training step sees, `along` of the way through a long clip."""
+        start = round(max(len(clip) - self.length, 0) * along)
+        return self._padded(clip[start : start + self.length])
+
+    def views(self, clip: Wave | Recording) -> Iterator[tuple[Wave, float]]:
+        """Windows over the whole clip that overlap by half or more. Each weighs as much as it is
+        loud, so that the silence around a sound has no say."""
+        spare = max(len(clip) - self.length, 0)
+        starts = np.linspace(0, spare, 1 + math.ceil(2 * spare / self.length)).round().astype(int)
+        for first in range(0, len(starts), 64):  # a recording is read in few, long parts
+            some = starts[first : first + 64]
+            part = clip[some[0] : some[-1] + self.length]
+            for start in some - some[0]:
+                window = self._padded(part[start : start + self.length])
+                yield window, float(window.std()) + 1e-9
+
+    def _padded(self, wave: Wave) -> Wave:
+        if len(wave) == self.length:
+            return wave
+        return np.concatenate([wave, np.zeros(self.length - len(wave), np.float32)])

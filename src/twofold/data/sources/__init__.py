@@ -1,0 +1,1 @@
+"""Each layout that people keep labelled data in, read into one table."""

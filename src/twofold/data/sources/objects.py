@@ -1,0 +1,199 @@
+"""Data from Python: arrays with their labels, or a torch Dataset."""
+
+import copy
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+from torch import Tensor
+from torch.utils.data import ConcatDataset, IterableDataset, Subset
+
+from twofold.console import say
+from twofold.data.files import sort_files
+from twofold.data.items import Member, Pixels, Spool
+from twofold.data.pictures import as_seen
+from twofold.data.sources.columns import require_column
+from twofold.data.table import Kind, LeftOut, Sample, Table, as_label
+from twofold.errors import InputError, require
+from twofold.seeds import seeded_globally
+
+_FORMS = "a path, (images, labels), (waveforms, rate, labels), a Dataset, or a mapping of splits"
+
+
+def read_objects(data: Any) -> Table:
+    """Each record is `(image, label)` or `(waveform, rate, label)`. Either input may be a path."""
+    is_dataset = hasattr(data, "__getitem__") or isinstance(data, IterableDataset)
+    require(is_dataset and not isinstance(data, np.ndarray | Tensor), "data", type(data), _FORMS)
+    # A Dataset is read through once, since it may be slow, random, or unsafe to share.
+    spool = None if isinstance(data, tuple) else Spool()
+    names = _class_names(data)
+    samples, unlabelled, kinds = [], [], set[Kind | None]()
+    with seeded_globally(0, "dataset"):
+        for number, record in enumerate(_records(data) if spool else _zipped(data)):
+            try:
+                thing, rate, value = _fields(record)
+                kind, item = _item(thing, rate, number, spool)
+                label = _label(value, names)
+            except ValueError as error:
+                raise InputError(f"sample {number}: {error}") from error
+            kinds.add(kind)
+            if label is None:
+                unlabelled.append(LeftOut(item, "it has no label"))
+            else:
+                samples.append(Sample(item, label))
+    if len(kinds) > 1:
+        raise InputError("the samples must be all paths, all images or all sounds")
+    kind = kinds.pop() if kinds else None
+    table = Table(kind, samples) if kind else sort_files(samples, Path.cwd(), listed=True)
+    table.order, table.left_out = names, table.left_out + unlabelled
+    return table
+
+
+def _zipped(data: tuple[Any, ...]) -> Iterator[tuple[Any, ...]]:
+    require(len(data) in (2, 3), "data", f"a tuple of {len(data)}", _FORMS)
+    inputs, *rate, labels = data
+    if len(inputs) != len(labels):
+        raise InputError(f"there are {len(inputs):,} inputs and {len(labels):,} labels")
+    return ((thing, *rate, label) for thing, label in zip(inputs, labels, strict=True))
+
+
+def _records(dataset: Any) -> Iterator[Any]:
+    dataset = _untransformed(dataset)
+    if isinstance(dataset, IterableDataset) or not hasattr(dataset, "__len__"):
+        return iter(dataset)
+    return (dataset[index] for index in range(len(dataset)))
+
+
+def _untransformed(dataset: Any) -> Any:
+    """torchvision's data sets give their pictures as stored, and its folders give their files.
+    A saved model would not apply their transforms when it predicts."""
+    if isinstance(dataset, Subset):
+        return Subset(_untransformed(dataset.dataset), dataset.indices)
+    if isinstance(dataset, ConcatDataset):
+        return ConcatDataset([_untransformed(part) for part in dataset.datasets])
+    reader = getattr(type(dataset), "__getitem__", None)
+    if not getattr(reader, "__module__", "").startswith("torchvision."):
+        return dataset
+    dataset = copy.copy(dataset)
+    if dataset.transform is not None:
+        say("The data set's transform is not used: the recipe scales and augments the images")
+        dataset.transform = None
+    if getattr(getattr(dataset, "loader", None), "__name__", "") == "default_loader":
+        dataset.loader = Path
+    return dataset
+
+
+def _class_names(data: Any) -> list[str]:
+    if isinstance(data, Subset):
+        return _class_names(data.dataset)
+    if isinstance(data, ConcatDataset):
+        first, *rest = map(_class_names, data.datasets)
+        if any(names != first for names in rest):
+            raise InputError("the joined data sets number their classes differently")
+        return first
+    if getattr(data, "target_transform", None):
+        return []
+    features = getattr(data, "features", None)  # as Hugging Face's have
+    label = features.get("label") if isinstance(features, Mapping) else None
+    names = getattr(data, "wnids", None) or getattr(data, "classes", getattr(label, "names", []))
+    return [as_label(str(name)) for name in names] if isinstance(names, Sequence) else []
+
+
+def _fields(record: Any) -> tuple[Any, int | None, Any]:
+    if isinstance(record, Mapping):
+        keys = list(record)
+        thing, label = (record[keys[require_column(keys, r, "it")]] for r in ("input", "label"))
+        is_sound = isinstance(thing, Mapping)
+        return (thing["array"], thing["sampling_rate"], label) if is_sound else (thing, None, label)
+    if not isinstance(record, tuple | list) or len(record) < 2:
+        raise ValueError("a Dataset must give (image, label) or (waveform, rate, label)")
+    is_wave = np.ndim(record[0]) in (1, 2) if isinstance(record[0], np.ndarray | Tensor) else False
+    if (
+        len(record) > 2
+        and is_wave
+        and isinstance(record[1], int | np.integer)
+        and record[1] >= 1000
+    ):
+        return record[0], int(record[1]), record[2]
+    return record[0], None, record[1]
+
+
+def _item(
+    thing: Any, rate: int | None, number: int, spool: Spool | None
+) -> tuple[Kind | None, Path | Member]:
+    if isinstance(thing, str | PathLike):
+        return None, Path(thing)
+    convert = partial(_as_wav, thing, rate) if rate else partial(_as_pixels, thing)
+    content = convert()  # now, so that a wrong shape or range is refused before any work
+    member = Member("sample", number, spool.keep(content) if spool else convert)
+    return "sound" if rate else "image", member
+
+
+def _label(value: Any, names: Sequence[str]) -> str | None:
+    if isinstance(value, np.ndarray | np.generic | Tensor):
+        if np.prod(value.shape) != 1:
+            raise ValueError("a label must be one name or number; for one-hot rows, take argmax")
+        value = value.item()
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if value is None or value != value or value == "":  # NaN is not equal to itself
+        return None
+    if not isinstance(value, str | int):
+        raise ValueError(f"a label must be a name or a whole number, not {value!r}")
+    if names and isinstance(value, int):
+        if value >= len(names):
+            raise ValueError(f"its label is {value}, and there are {len(names)} classes")
+        return names[value] if value >= 0 else None
+    return as_label(str(value))
+
+
+def _as_array(thing: Any) -> Any:
+    if isinstance(thing, Tensor):
+        thing = thing.detach().cpu()
+        return (thing.float() if thing.is_floating_point() else thing).numpy()
+    return np.asarray(thing)
+
+
+def _as_pixels(thing: Any) -> Pixels:
+    if not isinstance(thing, Image.Image):
+        array = _as_array(thing)
+        if array.ndim == 3 and array.shape[0] <= 4 < array.shape[2]:
+            array = array.transpose(1, 2, 0)
+        if array.ndim not in (2, 3) or not array.size or np.atleast_3d(array).shape[2] > 4:
+            raise ValueError(
+                f"an array of shape {array.shape} is not an image; for sound, give its rate too, "
+                "as (waveforms, rate, labels)"
+            )
+        array = _as_bytes(array[..., 0] if array.shape[2:] == (1,) else array)
+        if array.shape[2:] in ((), (3,)):
+            return array
+        thing = Image.fromarray(array)
+    return np.asarray(as_seen(ImageOps.exif_transpose(thing)))
+
+
+def _as_bytes(array: Any) -> Pixels:
+    if array.dtype == np.uint8:
+        return array
+    white = 65535 if array.dtype == np.uint16 else 255 if array.dtype.kind in "iu" else 1
+    if not 0 <= array.min() <= array.max() <= white * (1 + 1e-5):
+        raise ValueError(
+            f"its values run from {array.min():g} to {array.max():g}; give whole numbers from 0 to "
+            "255 or fractions from 0 to 1, and leave standardising to twofold"
+        )
+    return (array * (255 / white)).round().astype(np.uint8)
+
+
+def _as_wav(thing: Any, rate: int) -> bytes:
+    from scipy.io import wavfile
+
+    array, file = _as_array(thing), io.BytesIO()
+    if array.dtype.kind != "f" and array.dtype not in (np.int16, np.int32):
+        raise ValueError(f"a waveform must hold floats, int16 or int32, not {array.dtype}")
+    frames_first = array.T if array.ndim == 2 and len(array) < array.shape[1] else array
+    wavfile.write(file, rate, frames_first.astype("f" if array.dtype.kind == "f" else array.dtype))
+    return file.getvalue()

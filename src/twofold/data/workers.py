@@ -1,0 +1,74 @@
+"""Decoding on several threads.
+
+Pillow and libsndfile release the interpreter while they work. Unlike processes, threads copy
+nothing, and ask nothing of the calling script where processes start by `spawn`.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from itertools import chain
+from os import SEEK_END
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from twofold.data.items import Item, opened
+from twofold.data.table import Kind
+
+Task = TypeVar("Task")
+Done = TypeVar("Done")
+
+
+def map_batches(
+    work: Callable[[Task], Done], batches: Iterable[Sequence[Task]], threads: int, ahead: int = 0
+) -> Iterator[list[Done]]:
+    """Each batch's results, in order, with up to `ahead` more batches under way.
+
+    That should be 0 when the caller computes on the CPU, since PyTorch slows severalfold if it
+    has to share a core.
+    """
+    if threads == 1 and not ahead:
+        yield from (list(map(work, batch)) for batch in batches)
+        return
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[list[Future[list[Done]]]] = deque()
+    try:
+        for batch in batches:
+            size = max(len(batch) // (4 * threads), 1)
+            parts = (batch[start : start + size] for start in range(0, len(batch), size))
+            pending.append([pool.submit(list, map(work, part)) for part in parts])
+            if len(pending) > ahead:
+                yield [done for part in pending.popleft() for done in part.result()]
+        for futures in pending:
+            yield [done for part in futures for done in part.result()]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def map_items(
+    work: Callable[[Task], Done], tasks: Sequence[Task], threads: int, ahead: int = 0
+) -> Iterator[Done]:
+    """Each task's result, in order."""
+    size = 16 * threads
+    parts = (tasks[start : start + size] for start in range(0, len(tasks), size))
+    return chain.from_iterable(map_batches(work, parts, threads, ahead))
+
+
+def threads_for(items: Sequence[Item], kind: Kind) -> int:
+    """On small files the interpreter does most of the work, and threads slow each other down."""
+    for item in peek(items, 8):
+        with suppress(OSError, ValueError), opened(item) as content:
+            size = (
+                content.size // 4 if isinstance(content, np.ndarray) else content.seek(0, SEEK_END)
+            )
+            if size > (8 << 10 if kind == "image" else 128 << 10):
+                return torch.get_num_threads()
+    return 1
+
+
+def peek(things: Sequence[Task], count: int) -> Sequence[Task]:
+    """A few of them, evenly spread."""
+    return things[:: max(len(things) // count, 1)][:count]

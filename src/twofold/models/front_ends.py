@@ -1,0 +1,76 @@
+"""Layers from `(batch, samples)` waveforms to `(batch, channels, frequencies, frames)` maps.
+
+They have no weights, and compute in float32 under autocast too.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from twofold.precision import without_autocast
+
+HOP_SECONDS = 0.01
+
+
+class _FrontEnd(nn.Module):
+    """A short-time Fourier transform of centred frames, then `compress`, then standardisation of
+    each clip."""
+
+    window: Tensor
+
+    def __init__(self, window: Tensor, rate: int, channels: int) -> None:
+        super().__init__()
+        self.hop, self.channels = round(HOP_SECONDS * rate), channels
+        self.register_buffer("window", window, persistent=False)
+
+    def forward(self, waves: Tensor) -> Tensor:
+        with without_autocast(waves):
+            size = len(self.window)
+            spectra = torch.stft(waves, size, self.hop, window=self.window, return_complex=True)
+            maps = self.compress(spectra.real.square() + spectra.imag.square())
+            std, mean = torch.std_mean(maps, (1, 2), keepdim=True)
+            maps = (maps - mean) / std.clamp_min(1e-10)  # silence stays zero
+            return maps[:, None].expand(-1, self.channels, -1, -1)
+
+    def compress(self, power: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class Spectrogram(_FrontEnd):
+    """The DPL paper's: `log1p` of the magnitudes under a 20 ms Hamming window."""
+
+    def __init__(self, rate: int, channels: int = 1) -> None:
+        super().__init__(torch.hamming_window(2 * (self.bins(rate) - 1)), rate, channels)
+
+    @staticmethod
+    def bins(rate: int) -> int:
+        return round(0.01 * rate) + 1
+
+    def compress(self, power: Tensor) -> Tensor:
+        return power.sqrt().log1p()
+
+
+class LogMel(_FrontEnd):
+    """Log power in triangular bands on HTK's mel scale, under a 32 ms Hann window.
+
+    It is taken relative to the clip's peak, down to `FLOOR`, so loudness makes no difference.
+    """
+
+    FLOOR = 1e-6
+    filters: Tensor
+
+    def __init__(self, rate: int, bands: int, channels: int = 1) -> None:
+        bins = round(0.016 * rate) + 1
+        super().__init__(torch.hann_window(2 * (bins - 1)), rate, channels)
+        edges = 700 * ((1 + rate / 2 / 700) ** torch.linspace(0, 1, bands + 2)[:, None] - 1)
+        hertz, low, peak, high = (
+            torch.linspace(0, rate / 2, bins),
+            edges[:-2],
+            edges[1:-1],
+            edges[2:],
+        )
+        rising, falling = (hertz - low) / (peak - low), (high - hertz) / (high - peak)
+        self.register_buffer("filters", rising.minimum(falling).clamp_min(0), persistent=False)
+
+    def compress(self, power: Tensor) -> Tensor:
+        bands = self.filters @ power
+        return (bands / bands.amax((1, 2), keepdim=True).clamp_min(1e-30) / self.FLOOR).log1p()

@@ -1,0 +1,117 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from twofold.data.sources.any_source import read_table
+from twofold.output import csv_text
+
+from helpers import refused
+
+CLEAN = """path,label,split,group
+a/1.png,007,train,ann
+a/2.png,7,train,
+b c/3.png,NA,test,bob
+b c/4.png,été,validation,bob
+"""
+EXPECTED = [
+    ("a/1.png", "007", "train", "ann"),
+    ("a/2.png", "7", "train", ""),
+    ("b c/3.png", "NA", "test", "bob"),
+    ("b c/4.png", "été", "validation", "bob"),
+]
+
+
+def read(text, folder, encoding="utf-8"):
+    (folder / "list.csv").write_bytes(text.encode(encoding))
+    table = read_table(folder / "list.csv")
+    return [(table.name(s.item), *s[1:]) for s in table.samples]
+
+
+def quoted(text):
+    csv.writer(out := io.StringIO(), quoting=csv.QUOTE_ALL).writerows(csv.reader(io.StringIO(text)))
+    return out.getvalue()
+
+
+SAVINGS = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "header's case": CLEAN.replace("path,label,split,group", "File Name,LABEL, Split ,Patient ID"),
+    "split's case": CLEAN.replace("train", "Train").replace("validation", "VAL"),
+    "empty rows": CLEAN.replace("\n", "\n,,,\n\n"),
+    "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "title": "My photos, second batch,,\n,,,\n" + CLEAN,
+    "title over semicolons": "Fotos, Mai;;;\n" + CLEAN.replace(",", ";"),
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "backslashes": CLEAN.replace("/", "\\"),
+    "spaces": CLEAN.replace(",", " , "),
+    "quotes": quoted(CLEAN),
+    "no last newline": CLEAN.rstrip(),
+    "decomposed accents": CLEAN.replace("é", "e\u0301"),
+    "joined files": CLEAN.replace("b c/3", "path,label,split,group\nb c/3"),
+    "a note of two lines": CLEAN.replace("group", "group,note").replace("ann", 'ann,"so\nso"'),
+    "a row without a label": CLEAN + "a/5.png,,train,ann\n",
+    "columns reversed": "".join(",".join(r.split(",")[::-1]) + "\n" for r in CLEAN.splitlines()),
+}
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_a_manifest_as_people_save_it_is_the_clean_one(saving, tmp_path):
+    assert read(SAVINGS[saving], tmp_path) == EXPECTED
+
+
+@pytest.mark.parametrize("title", ["", "My photos\n", "My photos,\n"])
+def test_two_columns_need_no_header(title, tmp_path):
+    assert read(f"{title}1.png,a\n2.png,b", tmp_path) == [
+        ("1.png", "a", "train", ""),
+        ("2.png", "b", "train", ""),
+    ]
+
+
+def test_a_folder_without_class_folders_is_read_by_its_manifest(tmp_path):
+    (tmp_path / "train").mkdir()
+    read("file_name,label\ntrain/1.png,a\ntrain/2.png,b", tmp_path)
+    assert read_table(tmp_path).classes() == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,breed\n1.png,pug", "no header row with .*closest row is 'id', 'breed'"),
+        ("", "no header row"),
+        ("path,label\n", "no labelled images"),
+        (
+            "path,class,category\n1.png,a,b",
+            "could be any of 'class', 'category'; call one .*'label'",
+        ),
+        ("path,label,speaker,patient\n1.png,a,b,c", "call one column 'group'"),
+        ("path,label\n1.png,shoe, left", "line 2 has 3 cells for 2 columns"),
+        ('path,label\n1.png,"a\n2.png,b\n3.png,c', "line 2: a quote is not closed"),
+        ("path,label\n1.png,a\n,b", "line 3 has no path"),
+        ("path,label,split\n1.png,a,trian", "line 2: unknown split 'trian' .did you mean 'train'"),
+        ("path,label,split\n1.png,a,", "line 2: unknown split ''"),
+        ("path,label\n1.png,Cat\n2.png,cat", "'Cat', 'cat' differ only in letter case"),
+    ],
+)
+def test_what_is_ambiguous_is_named(text, message, tmp_path):
+    with refused(message):
+        read(text, tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_named(encoding, tmp_path):
+    with refused("not in UTF-8; save it as CSV UTF-8"):
+        read(CLEAN, tmp_path, encoding)
+
+
+@given(st.lists(st.text('ab07 ,;"=+-@é', min_size=1).map(str.strip).filter(bool), min_size=1))
+def test_the_csv_that_twofold_writes_reads_back_as_it_was(tmp_path_factory, labels):
+    rows = [(f"{label}.png", label, "train", label) for label in labels]
+    text = csv_text([("path", "label", "split", "group"), *rows])
+    assert read(text, tmp_path_factory.mktemp("list")) == rows

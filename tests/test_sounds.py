@@ -1,0 +1,178 @@
+import numpy as np
+import pytest
+import soundfile
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import signal
+
+import twofold
+from twofold.data import recordings, sounds
+from twofold.data.sounds import Sound
+from twofold.data.store import decode_each
+
+from helpers import assert_same_weights, refused, tone, train, write_tones
+
+
+@pytest.mark.parametrize(
+    ("name", "subtype", "rate", "channels", "error"),
+    [
+        ("a.wav", "PCM_16", 16_000, 1, 1e-4),
+        ("a.wav", "PCM_U8", 8_000, 1, 1e-2),
+        ("a.wav", "PCM_24", 48_000, 2, 1e-3),
+        ("a.wav", "PCM_32", 96_000, 6, 1e-3),
+        ("a.wav", "FLOAT", 44_100, 2, 1e-3),
+        ("a.wav", "DOUBLE", 11_025, 1, 1e-3),
+        ("a.wav", "ULAW", 8_000, 1, 1e-2),
+        ("a.flac", "PCM_24", 22_050, 2, 1e-3),
+        ("a.aiff", "PCM_16", 44_100, 1, 1e-3),
+        ("a.ogg", "VORBIS", 44_100, 2, 1e-2),
+        ("a.ogg", "OPUS", 48_000, 1, 1e-2),
+        ("a.mp3", "MPEG_LAYER_III", 44_100, 2, 1e-2),
+    ],
+)
+def test_a_file_decodes_to_its_tone_at_the_models_rate(
+    name, subtype, rate, channels, error, tmp_path
+):
+    gains = np.linspace(0.5, 1.5, channels) if channels > 1 else [1]
+    soundfile.write(tmp_path / name, np.outer(tone(440, rate=rate), gains), rate, subtype)
+    wave, extent = Sound().decode(tmp_path / name)
+    assert (wave.dtype, extent) == (np.float32, (rate, rate))
+    assert np.std(wave - tone(440)) < error
+
+
+def test_what_is_above_the_new_rates_range_does_not_fold_into_it(tmp_path):
+    soundfile.write(tmp_path / "a.wav", tone(12_000, rate=44_100), 44_100)
+    assert np.abs(Sound().decode(tmp_path / "a.wav")[0]).max() < 2e-3
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.aiff", "a.flac", "a.ogg"])
+def test_a_file_that_is_cut_short_is_damaged(name, tmp_path):
+    soundfile.write(
+        path := tmp_path / name, np.random.default_rng(0).normal(0, 0.1, 64_000), 16_000
+    )
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    (reason,) = decode_each([path], Sound())
+    assert isinstance(reason, str)
+
+
+def test_a_wav_from_a_pipe_that_states_no_size_is_whole(tmp_path):
+    soundfile.write(path := tmp_path / "a.wav", tone(440), 16_000)
+    content = path.read_bytes()
+    path.write_bytes(content[:4] + b"\xff" * 4 + content[8:40] + b"\xff" * 4 + content[44:])
+    assert np.std(Sound().decode(path)[0] - tone(440)) < 1e-4
+
+
+def test_each_bad_file_has_its_reason(tmp_path, monkeypatch):
+    monkeypatch.setattr(recordings, "MOST_HOURS", 1 / 3600)
+    soundfile.write(tmp_path / "empty.wav", np.zeros(0), 16_000)
+    soundfile.write(tmp_path / "nan.wav", np.full(9, np.nan), 16_000, "FLOAT")
+    soundfile.write(tmp_path / "slow.wav", np.zeros(9), 1)
+    soundfile.write(tmp_path / "long.wav", np.zeros(16_001), 16_000)
+    (tmp_path / "text.wav").write_text("no sound")
+    (tmp_path / "memo.m4a").write_text("\0\0\0 ftypM4A ")
+    reasons = {"empty.wav": "no sound", "nan.wav": "not finite", "slow.wav": "rate of 1 Hz"}
+    reasons |= {"long.wav": "the limit is", "text.wav": "not a sound", "memo.m4a": "ffmpeg -i /"}
+    found = decode_each([tmp_path / name for name in reasons], Sound())
+    assert all(part in reason for part, reason in zip(reasons.values(), found, strict=True))
+
+
+@given(
+    st.sampled_from([8_000, 11_025, 16_000, 44_100, 48_000]),
+    st.integers(0, 3999),
+    st.integers(1, 5000),
+)
+def test_any_part_of_a_recording_is_that_part_of_the_whole(tmp_path_factory, rate, start, size):
+    path = tmp_path_factory.mktemp("clip") / "a.wav"
+    wave = np.random.default_rng(0).normal(0, 0.1, rate // 4 + 1).astype(np.float32)
+    soundfile.write(path, wave, rate, "FLOAT")
+    expected = signal.resample_poly(wave, 16_000, rate)
+    recording = recordings.Recording(path, len(wave), rate, 16_000)
+    assert len(recording) == len(expected)
+    assert recording[start : start + size] == pytest.approx(
+        expected[start : start + size], abs=1e-6
+    )
+
+
+@given(st.integers(1, 200_000))
+def test_the_views_of_a_clip_cover_all_of_it_and_windows_reach_both_ends(length):
+    sound, clip = Sound(seconds=0.1), np.arange(1, length + 1, dtype=np.float32)
+    views = np.stack([view for view, _ in sound.views(clip)])
+    assert views.shape[1] == 1600
+    assert np.array_equal(np.unique(views[views > 0]), clip)
+    assert (sound.window(clip, 0, 0)[0], sound.window(clip, 0, 1).max()) == (1, length)
+
+
+def reference_power(wave, window):
+    frames = np.lib.stride_tricks.sliding_window_view(
+        np.pad(wave, len(window) // 2, "reflect"), len(window)
+    )
+    return np.abs(np.fft.rfft(frames[::160] * window)).T ** 2
+
+
+def standardised(values):
+    return (values - values.mean()) / values.std(ddof=1)
+
+
+WAVE = tone(440) + np.random.default_rng(0).normal(0, 0.01, 16_000)
+
+
+def test_the_spectrogram_is_the_papers():
+    sound = Sound(front_end="spectrogram")
+    ours = sound.build_front_end()(torch.tensor(WAVE).float()[None])
+    expected = np.log1p(np.sqrt(reference_power(WAVE, signal.get_window("hamming", 320))))
+    assert ours.shape[1:] == sound.input_shape == (1, 161, 101)
+    assert ours[0, 0].numpy() == pytest.approx(standardised(expected), abs=1e-4)
+
+
+@pytest.mark.parametrize("gain", [1, 1e-3])
+def test_log_mel_is_its_definition_at_any_loudness(gain):
+    edges = 700 * (10 ** (np.linspace(0, 2595 * np.log10(1 + 8000 / 700), 42) / 2595) - 1)
+    filters = [
+        np.interp(np.fft.rfftfreq(512, 1 / 16_000), edges[n : n + 3], [0, 1, 0]) for n in range(40)
+    ]
+    bands = filters @ reference_power(WAVE, signal.get_window("hann", 512))
+    expected = standardised(np.log(bands / bands.max() + 1e-6))
+    with torch.autocast("cpu", torch.bfloat16):
+        ours = Sound().build_front_end()(torch.tensor(gain * WAVE).float()[None])
+    assert ours[0, 0].numpy() == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.parametrize("front_end", ["spectrogram", "log-mel"])
+@pytest.mark.parametrize(("rate", "seconds"), [(16_000, 1), (22_050, 0.37), (1_000, 0.1)])
+def test_silence_gives_zeros_of_the_stated_shape(front_end, rate, seconds):
+    sound = Sound(front_end=front_end, rate=rate, seconds=seconds, channels=3)
+    maps = sound.build_front_end()(torch.zeros(2, sound.length))
+    assert torch.equal(maps, torch.zeros(2, *sound.input_shape))
+
+
+@pytest.fixture(scope="module")
+def tones(tmp_path_factory):
+    return write_tones(tmp_path_factory.mktemp("tones"), range(15))
+
+
+def test_the_papers_speech_recipe_trains_and_predicts_over_a_whole_clip(tones, tmp_path):
+    settings = {"batch_size": 8, "optimizer.learning_rate": 0.003}
+    run = train(tones, tmp_path / "run", recipe="dpl-speech", epochs=4, settings=settings)
+    assert (run.test.accuracy, run.test.count) == (1, 6)
+    classifier = twofold.load(run.out, device="cpu")
+    assert classifier.model(torch.zeros(3, 16_000)).shape == (3, 2)
+    for hertz, label in {300: "low", 1500: "high"}.items():
+        for before, after in [(0, 0), (8, 0), (0, 8), (35, 35)]:
+            wave = np.pad(tone(hertz), (before * 16_000, after * 16_000))
+            soundfile.write(tmp_path / "new.flac", wave, 16_000)
+            assert classifier.predict(tmp_path / "new.flac")[0].label == label
+
+
+def test_streamed_and_long_sounds_train_to_the_same_bits(tones, tmp_path, monkeypatch):
+    options = {"model": "cifar-resnet20", "recipe": "dpl-cifar", "epochs": 1}
+    options["settings"] = {"sound.seconds": 0.5, "sound.bands": 16}
+    held = train(tones, tmp_path / "held", **options)
+    assert_same_weights(held.out, train(tones, tmp_path / "streamed", memory=0, **options).out)
+    monkeypatch.setattr(sounds, "LONGEST_KEPT_SECONDS", 0)
+    assert_same_weights(held.out, train(tones, tmp_path / "long", **options).out)
+
+
+def test_an_image_run_refuses_sound(trained, tones):
+    with refused("takes images, and the data is sounds"):
+        twofold.evaluate(trained.out, tones)

@@ -1,0 +1,47 @@
+"""Run folders that earlier releases wrote, in `stored/VERSION`, still open whole.
+
+Those of version 1 are one run, finished and broken off after 18 of its 20 epochs. The figures here
+are what that release gave.
+"""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from torch.testing import assert_close
+
+import twofold
+
+from helpers import sample_digits, stopped_after, weights, write_digits
+
+STORED = Path(__file__).parent / "stored" / "1"
+
+
+@pytest.fixture
+def data(tmp_path):
+    """With copies, which version 1 let fall on both sides of its split."""
+    folder = write_digits(tmp_path / "data", range(20))
+    for file in list(folder.glob("*/00*.png")):
+        shutil.copy(file, file.with_name(f"copy-{file.name}"))
+    return folder
+
+
+def test_a_version_1_run_predicts_and_scores_as_it_did(data, tmp_path):
+    Image.fromarray(np.pad(sample_digits()[2, 40], ((0, 0), (9, 14)))).save(tmp_path / "wide.png")
+    (found,) = twofold.predict(STORED / "finished", tmp_path / "wide.png", precision="float32")
+    assert found.probabilities == pytest.approx({"0": 0.0269, "1": 0.2702, "2": 0.7029}, abs=1e-3)
+    score = twofold.evaluate(STORED / "finished", data, precision="float32")
+    assert (score.accuracy, score.count, score.trained_on) == (1, 10, 80)
+
+
+def test_a_version_1_run_resumes_to_the_end_that_it_had(data, tmp_path):
+    finished = shutil.copytree(STORED / "finished", tmp_path / "finished")
+    run = shutil.copytree(STORED / "unfinished", tmp_path / "run")
+    with stopped_after(19) as on_epoch:
+        twofold.train(data, run, resume=True, device="cpu", on_epoch=on_epoch)
+    for folder in (run, finished):
+        test = twofold.train(data, folder, resume=True, device="cpu").test
+        assert (test.accuracy, test.count, test.trained_on) == (1, 10, 8)
+    assert_close(weights(run), weights(finished), rtol=0, atol=1e-3)
