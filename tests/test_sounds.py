@@ -46,7 +46,7 @@ def test_what_is_above_the_new_rates_range_does_not_fold_into_it(tmp_path):
     assert np.abs(Sound().decode(tmp_path / "a.wav")[0]).max() < 2e-3
 
 
-@pytest.mark.parametrize("name", ["a.wav", "a.aiff", "a.flac", "a.ogg"])
+@pytest.mark.parametrize("name", ["a.wav", "a.aiff", "a.flac", "a.ogg", "a.mp3"])
 def test_a_file_that_is_cut_short_is_damaged(name, tmp_path):
     soundfile.write(
         path := tmp_path / name, np.random.default_rng(0).normal(0, 0.1, 64_000), 16_000
@@ -61,6 +61,17 @@ def test_a_wav_from_a_pipe_that_states_no_size_is_whole(tmp_path):
     content = path.read_bytes()
     path.write_bytes(content[:4] + b"\xff" * 4 + content[8:40] + b"\xff" * 4 + content[44:])
     assert np.std(Sound().decode(path)[0] - tone(440)) < 1e-4
+
+
+@pytest.mark.parametrize("loud_first", [True, False])
+def test_an_mp3_that_states_no_length_is_never_read_in_part(loud_first, tmp_path):
+    parts = [np.random.default_rng(0).normal(0, 0.2, 44_100), np.zeros(3 * 44_100)]
+    wave = np.concatenate(parts if loud_first else parts[::-1])
+    soundfile.write(path := tmp_path / "a.mp3", np.pad(wave, (0, 44_100)), 44_100)
+    content = path.read_bytes()
+    path.write_bytes(content[content.index(content[:2], 400) :])  # less the frame with the table
+    (found,) = decode_each([path], Sound())
+    assert "lacks its length" in found if isinstance(found, str) else len(found) >= 5 * 16_000
 
 
 def test_each_bad_file_has_its_reason(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from os import SEEK_END
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ Wave = NDArray[np.float32]
 
 MOST_HOURS = 24
 RATES = range(1_000, 768_001)
+_MISSTATED = "its header lacks its length; save it again, as with: ffmpeg -i FILE NEW.wav"
 _BLOCK = 1 << 20
 _FILTER_HALF_WIDTH = 10  # zero crossings, as in SciPy's default
 
@@ -57,6 +59,8 @@ def read_sound(item: Item, keep_seconds: float = 0) -> tuple[Wave | None, int, i
             raise ValueError(f"its rate of {rate:,} Hz is outside {RATES[0]:,} to {RATES[-1]:,}")
         if _is_cut_short(file):
             raise ValueError("it is cut short")
+        if stated >> 62:
+            raise ValueError(_MISSTATED)
         if stated > MOST_HOURS * 3600 * rate:
             raise ValueError(
                 f"it lasts {stated / rate / 3600:,.1f} hours; the limit is {MOST_HOURS}"
@@ -67,8 +71,12 @@ def read_sound(item: Item, keep_seconds: float = 0) -> tuple[Wave | None, int, i
                 raise ValueError("it holds samples that are not finite")
             frames += len(block)
             blocks += [block] if stated <= keep_seconds * rate else []
-        if frames < stated and file.format != "MP3":  # whose stated length may be a guess
+        # Without a table of its frames, an MP3's length is a guess, and libsndfile stops there.
+        is_guess = file.format == "MP3" and "bitrate mode   : constant" in file.extra_info
+        if frames < stated and not is_guess:
             raise ValueError("it is cut short")
+        if is_guess and file.name.tell() + 1024 < 0.95 * file.name.seek(0, SEEK_END):
+            raise ValueError(_MISSTATED)
     if not frames:
         raise ValueError("it holds no sound")
     return np.concatenate(blocks) if blocks else None, frames, rate
