@@ -1,11 +1,12 @@
 """The GPU tests, and then training speed on one card beside the literal implementations.
 
-    python benchmarks/gpu.py
+    python benchmarks/gpu.py [--networks ...] [--contenders ...]
 
 It needs about 50 GB on the card, and no data: it trains on generated noise in 100 classes, so that
 `dpn-cifar` splits its batches. All contenders compile at once, and then take turns.
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from contenders import CONTENDERS
 from epochs import Contender, print_table, race
 from PIL import Image
 
@@ -36,22 +38,26 @@ def write_class(root, size, count, label):
 
 
 def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--networks", nargs="+", choices=RACES, default=list(RACES))
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    arguments = parser.parse_args()
+    chosen = {*arguments.contenders, "twofold"}
     with tempfile.TemporaryDirectory() as root:
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(Path(root, "cache")))
         os.environ |= {"TORCHINDUCTOR_COMPILE_THREADS": "4", "OMP_NUM_THREADS": "1"}
         with ProcessPoolExecutor() as pool:
             for size, count in {row[:2] for row in RACES.values()}:
                 list(pool.map(partial(write_class, root, size, count), range(100)))
-        fields = {
-            network: [
-                Contender(network, name, f"{root}/{size}", str(count), "cuda") for name in names
-            ]
-            for network, (size, count, names) in RACES.items()
-        }
+        fields = {}
+        for network in arguments.networks:
+            size, count, names = RACES[network]
+            options = f"{root}/{size}", str(count), "cuda"
+            fields[network] = [Contender(network, n, *options) for n in names if n in chosen]
         everyone = [contender for field in fields.values() for contender in field]
         for contender in everyone:
             contender.start()
-        tests = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--tb=short", "tests"]
+        tests = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "--tb=short"]
         status = subprocess.run(tests, cwd=Path(__file__).parents[1]).returncode
         for contender in everyone:
             contender.run_epoch()

@@ -125,7 +125,8 @@ def test_a_compiled_epoch_equals_an_eager_one_with_one_graph_for_all_batch_sizes
     assert len({len(rows) for rows in eager.sampler.batches(0)}) > (2 if split else 0)
     start = copy.deepcopy(eager.model.state_dict())
     counters.clear()
-    assert run(compiled)["loss"] == pytest.approx(run(eager)["loss"], rel=5e-3)
+    for epoch in range(2):  # by the second, CUDA has recorded some sizes
+        assert run(compiled, epoch)["loss"] == pytest.approx(run(eager, epoch)["loss"], rel=5e-3)
     assert counters["stats"]["unique_graphs"] == 1
     for key, expected in eager.model.state_dict().items():
         error, change = compiled.model.state_dict()[key] - expected, expected - start[key]

@@ -7,14 +7,23 @@ ride on the passes that the next BatchNorm makes anyway.
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from twofold.methods.planes import Geometry, responses
 
 
 def suits() -> bool:
     """Whether to use these kernels. An exporter fuses nothing, so it gets the product."""
-    return torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+    # Not is_exporting(), which torch 2.11 takes to be true in any compilation.
+    return torch.compiler.is_compiling() and not torch.compiler._is_exporting_flag
+
+
+def linear(layer: nn.Linear, rows: Tensor) -> Tensor:
+    """`layer(rows)`. On a GPU a tiny matrix product is a launch of its own, and a sum fuses."""
+    if not (suits() and rows.is_cuda and layer.weight.numel() <= 4096):
+        return layer(rows)
+    output = (rows[:, None] * layer.weight).sum(2)
+    return output if layer.bias is None else output + layer.bias
 
 
 class AddPlanes(torch.autograd.Function):

@@ -73,7 +73,9 @@ class DecisionHead(nn.Module):
         else:
             pooled = features.mean((2, 3)).to(dtype)
         with without_autocast(features):
-            return self.output(pooled if self.hidden is None else self.hidden(pooled).relu())
+            if self.hidden is not None:
+                pooled = compiled_kernels.linear(self.hidden, pooled).relu()
+            return compiled_kernels.linear(self.output, pooled)
 
 
 class Unit(Mixin):

@@ -44,7 +44,7 @@ ARCHITECTURES = {
     },
     **{
         f"cifar-preact{depth}": Architecture(
-            partial(build, preactivated=True), resnet.PLACEMENT, "dpl-cifar"
+            partial(build, preactivated=True), resnet.PLACEMENT, "dpl-cifar", clip_norm=5.0
         )
         for depth, build in _RESNETS.items()
     },

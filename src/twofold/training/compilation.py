@@ -50,6 +50,8 @@ class CompiledObjective:
 
     def __call__(self, images: Tensor, labels: Tensor, mix: Mix | None) -> Outcome:
         if not self.fixed_shapes:
+            # A view's offset would be one more thing to compile again for.
+            labels, mix = labels.clone(), mix and Mix(mix.lam, mix.pairing.clone())
             for tensor in (images, labels, *([mix.pairing] if mix else [])):
                 torch._dynamo.maybe_mark_dynamic(tensor, 0)
         with torch._dynamo.config.patch(automatic_dynamic_shapes=False):

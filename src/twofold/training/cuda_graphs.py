@@ -38,7 +38,7 @@ class GraphedStep:
         if recording is None:
             if shapes not in self.recordings or not _has_room():
                 self.recordings[shapes] = None
-                return self._aside(lambda: self.step(*arguments))
+                return self._aside(lambda: self.step(*_copies(arguments)))
             recording = self.recordings[shapes] = self._aside(lambda: self._record(arguments))
         for kept, tensor in zip(recording.inputs, tensors, strict=True):
             kept.copy_(tensor)
@@ -46,7 +46,7 @@ class GraphedStep:
         return recording.output
 
     def _record(self, arguments: tuple[Any, ...]) -> _Recording:
-        graph, kept = torch.cuda.CUDAGraph(), tree_map_only(Tensor, torch.clone, arguments)
+        graph, kept = torch.cuda.CUDAGraph(), _copies(arguments)
         # Not torch.cuda.graph, which waits for the whole card and empties the allocator.
         graph.capture_begin(self._pool, capture_error_mode="thread_local")
         try:
@@ -67,6 +67,11 @@ class GraphedStep:
             result = work()
         current.wait_stream(self._stream)
         return result
+
+
+def _copies(arguments: tuple[Any, ...]) -> Any:
+    """Both calls get these. A compiler tells views from copies, and cannot run while recording."""
+    return tree_map_only(Tensor, torch.clone, arguments)
 
 
 def _has_room() -> bool:

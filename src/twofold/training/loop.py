@@ -135,11 +135,12 @@ class Trainer:
         return zip(samples, labels, send(chance).split(sizes), mixes, rates, strict=True)
 
     def _is_usual(self, labels: Tensor) -> bool:
-        return len(labels) == min(self.recipe.batch_size, len(self.labels))
+        usual = min(self.recipe.batch_size, len(self.labels))
+        return len(labels) == usual if self.fixed_shapes else len(labels) >= usual / 2
 
     def _forward(self, images: Tensor, labels: Tensor, mix: Mix | None) -> Outcome:
-        # An epoch's one short batch is not worth a second compilation.
-        if self.compiled is None or (self.fixed_shapes and not self._is_usual(labels)):
+        # The short batches at an epoch's end are not worth a second compilation.
+        if self.compiled is None or not self._is_usual(labels):
             return self.objective(images, labels, mix)
         return self.compiled(images, labels, mix)
 

@@ -46,17 +46,23 @@ def take_turns(jobs: Iterable[Job[Outcome]], at_once: int) -> Iterator[Outcome]:
 class _Lane:
     def __init__(self) -> None:
         self.stream = torch.cuda.Stream()
-        self.states = torch.get_rng_state(), torch.cuda.get_rng_state()
+        self.generator = torch.cuda.default_generators[torch.cuda.current_device()]
+        # Graphs read their seed from memory that belongs to the state they were recorded under.
+        self.cuda_state, self.cpu_state = self.generator.clone_state(), torch.get_rng_state()
         self.queued = [torch.cuda.Event() for _ in range(3)]
 
     def advance(self, job: Job[Any]) -> None:
         """Take one step, unless enough are queued that another job should go first."""
         if not self.queued[0].query():
             return
-        torch.set_rng_state(self.states[0])
-        torch.cuda.set_rng_state(self.states[1])
-        with torch.cuda.stream(self.stream):
-            next(job)
-        self.states = torch.get_rng_state(), torch.cuda.get_rng_state()
+        shared = self.generator.graphsafe_get_state()
+        self.generator.graphsafe_set_state(self.cuda_state)
+        torch.set_rng_state(self.cpu_state)
+        try:
+            with torch.cuda.stream(self.stream):
+                next(job)
+        finally:
+            self.generator.graphsafe_set_state(shared)
+        self.cpu_state = torch.get_rng_state()
         self.queued.append(self.queued.pop(0))
         self.queued[-1].record(self.stream)
