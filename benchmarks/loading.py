@@ -23,7 +23,7 @@ from torchvision import datasets, transforms
 from twofold.console import silenced
 from twofold.data.batches import Augmentation, ImageBatcher, Preprocessing
 from twofold.data.images import Framing
-from twofold.data.loading import load
+from twofold.data.loading import MEMORY, load
 from twofold.data.sources.any_source import read_table
 from twofold.training.feed import Feed
 from twofold.training.hardware import Hardware
@@ -52,17 +52,17 @@ def write_images(root, count, size, suffix, distinct=None):
     return root
 
 
-def twofold_batches(root, batch, size, short_side, pad, memory=None):
+def twofold_batches(root, batch, size, short_side, pad, memory=MEMORY):
     framing = Framing(size=(size, size), channels=3, short_side=short_side)
     augmentation, hardware = Augmentation(crop="random", pad=pad, flip=True), Hardware.choose("cpu")
     store = load(read_table(root), framing, memory).store
     batcher = ImageBatcher(Preprocessing.measure(store, framing), hardware.device)
-    feed = Feed(store, hardware)
-    for _ in range(EPOCHS):
-        rows, chance = torch.randperm(len(store)).split(batch), torch.rand(len(store), 5)
-        samples = feed.batches(rows, batcher.places(augmentation, chance))
-        for pixels, luck in zip(samples, chance.split(batch), strict=True):
-            yield batcher.augment(pixels, augmentation, luck)
+    feed = Feed(store, batcher, augmentation, hardware)
+    for epoch in range(EPOCHS):
+        rows = torch.randperm(len(store))
+        chance = feed.chance(rows, 0, epoch)
+        samples = feed.batches(rows.split(batch), chance, epoch)
+        yield from map(feed.inputs, samples, chance.split(batch))
 
 
 def torchvision_batches(root, batch, size, short_side, pad, workers):

@@ -2,6 +2,7 @@ import gzip
 from collections import Counter
 from contextlib import contextmanager
 from functools import cache
+from itertools import count
 
 import numpy as np
 import pytest
@@ -96,10 +97,12 @@ class Stop(Exception):
 
 @contextmanager
 def stopped_after(epoch):
-    """Gives an `on_epoch` that breaks the run off."""
+    """Gives an `on_epoch` that breaks the run off when it has been called so many times."""
 
-    def on_epoch(entry):
-        if entry["epoch"] == epoch:
+    ended = count(1)
+
+    def on_epoch(_):
+        if next(ended) == epoch:
             raise Stop
 
     with pytest.raises(Stop):

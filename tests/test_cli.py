@@ -55,7 +55,7 @@ def test_copy_a_recipe_train_evaluate_and_predict(twofold, digits, tmp_path, mon
 
 def test_names_stay_text_in_csv(twofold, tmp_path, monkeypatch):
     monkeypatch.chdir(write_digits(tmp_path / "data", range(9), ["=1+1", "-1"]))
-    twofold("train", ".", "--out", tmp_path / "run", "--epochs", 30)
+    twofold("train", ".", "--out", tmp_path / "run", "--epochs", 30, "--model", "lenet5")
     rows = list(csv.reader(io.StringIO(twofold("predict", tmp_path / "run", ".")[1])))
     assert [rows[1][:2], rows[-1][:2]] == [["'-1/000.png", "-1"], ["'=1+1/008.png", "'=1+1"]]
 

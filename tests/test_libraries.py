@@ -11,6 +11,7 @@ import twofold
 
 from helpers import refused, sample_digits
 
+# A recipe that leaves the framing to the weights, at a rate that leaves the weights as they are.
 STILL = {"optimizer.learning_rate": 1e-12, "precision": "float32"}
 
 
@@ -34,7 +35,7 @@ def test_timm_weights_fine_tune_with_their_own_preprocessing(digits, tmp_path):
     except Exception as error:
         pytest.skip(f"needs the weights: {error}")
     options = {"model": "timm/resnet18", "method": "dpl+dpm", "epochs": 1, "per_class": 2}
-    result = twofold.train(digits, tmp_path / "run", settings=STILL, **options)
+    result = twofold.train(digits, tmp_path / "run", recipe="dpl-mnist", settings=STILL, **options)
     photo = write_photo(tmp_path / "photo.png", 235)
     found, model = network_input(result.out, photo)
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(published))
@@ -52,7 +53,7 @@ def test_torchvision_weights_come_with_their_own_preprocessing(name, digits, tmp
     monkeypatch.setattr(type(weights), "get_state_dict", lambda *_, **__: state)
     published = torchvision.models.get_model(name, weights=weights)
     options = {"model": f"torchvision/{name}", "epochs": 1, "per_class": 1}
-    result = twofold.train(digits, tmp_path / "run", settings=STILL, **options)
+    result = twofold.train(digits, tmp_path / "run", recipe="dpl-mnist", settings=STILL, **options)
     photo = write_photo(tmp_path / "photo.png", 256)
     found, model = network_input(result.out, photo)
     expected = weights.transforms()(Image.open(photo))

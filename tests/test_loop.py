@@ -10,17 +10,22 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import twofold
-from twofold.commands.prepare import build_objective, settle_recipe
+from twofold.commands.build import build_objective
+from twofold.commands.settle import settle_recipe
 from twofold.data.batches import ImageBatcher, Preprocessing
 from twofold.data.table import Table
 from twofold.training.batch_norm import fusable_batch_norm
 from twofold.training.compilation import should_compile
 from twofold.training.convolution import batch_last_conv2d
+from twofold.training.feed import Feed
 from twofold.training.hardware import Hardware
 from twofold.training.loop import Trainer
 from twofold.training.turns import finish, take_turns
 
 from helpers import stopped_after, store_of, train
+
+OWN = {"optimizer.name": "muon", "optimizer.learning_rate": 0.01, "average": 0.3}
+OWN |= {f"augment.{key}": 0.1 for key in ("shift", "elastic", "colour", "solarize", "erase")}
 
 
 def make_trainer(device="cpu", count=32, **settings):
@@ -31,8 +36,10 @@ def make_trainer(device="cpu", count=32, **settings):
     pixels = torch.randint(256, (count, 8, 8, 3), dtype=torch.uint8, generator=generator)
     store, hardware = store_of(pixels, recipe.input), Hardware.choose(device, recipe.precision)
     batcher = ImageBatcher(Preprocessing.measure(store, recipe.input), hardware.device)
-    objective = build_objective(recipe, 4)
-    return Trainer(objective, store, torch.arange(count) % 4, batcher, recipe, hardware)
+    objective, *_ = build_objective(recipe, 4)
+    hardware.place_(objective.model)
+    feed = Feed(store, batcher, recipe.augment, hardware)
+    return Trainer(objective, feed, torch.arange(count) % 4, recipe)
 
 
 def run(trainer, epoch=0):
@@ -63,18 +70,34 @@ def test_epochs_equal_a_textbook_loop():
     assert_close(trainer.model.state_dict(), model.state_dict(), rtol=0, atol=1e-3)
 
 
+def test_alternate_flips_mirror_each_image_in_every_other_epoch():
+    feed, rows = make_trainer(**{"augment.alternate": True}).feed, torch.randperm(32)
+    first, second = (feed.chance(rows, 0, epoch)[:, 0] < 0.5 for epoch in range(2))
+    assert first.sum() == 16
+    assert torch.equal(first, ~second)
+
+
+def test_a_run_that_is_unmixed_throughout_is_a_plain_one():
+    plain, dpl = (
+        make_trainer(method="plain"),
+        make_trainer(method="dpl", **{"schedule.unmixed": 1.0}),
+    )
+    assert run(dpl)["loss"] == pytest.approx(run(plain)["loss"], rel=1e-3)
+
+
 def test_every_method_starts_from_the_same_backbone():
     plain, both = (make_trainer(method=name).model.state_dict() for name in ("plain", "dpl+dpm"))
     assert_close({key: both[key] for key in plain}, dict(plain), rtol=0, atol=0)
 
 
-def test_a_step_reads_no_value_back():
+@pytest.mark.parametrize("own", [{}, OWN])
+def test_a_step_reads_no_value_back(own):
     class Watch(TorchDispatchMode):
         def __torch_dispatch__(self, function, types, args=(), kwargs=None):
             tags.update(function.tags if function is not torch.ops.aten.index.Tensor else [])
             return function(*args, **(kwargs or {}))
 
-    trainer, tags = make_trainer(**{"optimizer.clip_norm": 5.0}), set()
+    trainer, tags = make_trainer(**{"optimizer.clip_norm": 5.0, **own}), set()
     run(trainer)
     mix, chance = trainer.objective.dpl.draw(8), torch.rand(8, 5)
     with Watch():
@@ -201,6 +224,7 @@ def deterministic_cudnn():
         {"sampler.classes_per_batch": 2},
         {"optimizer.name": "adam", "optimizer.learning_rate": 1e-3, "precision": "float16"},
         {"model": "cifar-nin", "precision": "bfloat16"},  # dropout and clipping
+        {"model": "compact-small", "input.size": [16, 16], **OWN},
     ],
 )
 def test_replayed_graphs_train_as_launched_steps_do(settings):

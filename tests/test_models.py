@@ -54,7 +54,7 @@ def test_dpl_backbones_have_their_counts_and_cuts(name):
 
 def test_the_list_has_every_model_with_the_counts_of_table_4():
     rows = {row.name: row for row in twofold.list_models()}
-    assert rows.keys() == {*DPL_MODELS, *DPN_MODELS}
+    assert {name for name in rows if not name.startswith("compact")} == {*DPL_MODELS, *DPN_MODELS}
     found = {
         name: (r.parameters, round(r.macs / 1e6, 1), r.dpm_parameters, round(r.dpm_macs / 1e6, 1))
         for name, r in rows.items()
@@ -66,7 +66,11 @@ def test_the_list_has_every_model_with_the_counts_of_table_4():
 @pytest.mark.parametrize("name", ARCHITECTURES)
 def test_both_methods_attach_without_changing_the_model_and_train(name):
     architecture = ARCHITECTURES[name]
-    size = architecture.size if name.endswith(("lenet", "lenet5", "vgg13")) else (16, 16)
+    size = (
+        architecture.size
+        if name.endswith(("lenet", "lenet5", "vgg13", "photo", "sound"))
+        else (16, 16)
+    )
     images, labels = torch.randn(3, architecture.channels, *size), torch.tensor([0, 1, 1])
     model = twofold.create_model(name)
     for module in model.modules():
@@ -83,7 +87,7 @@ def test_both_methods_attach_without_changing_the_model_and_train(name):
 
     assert shapes.items() <= {k: v.shape for k, v in model.state_dict().items()}.items()
     assert_close(outcome.logits, plain[pairing], rtol=1e-4, atol=1e-5 * plain.abs().max().item())
-    assert all(weight.grad.isfinite().all() for weight in model.parameters())
+    assert all(w.grad.isfinite().all() for w in model.parameters() if w.requires_grad)
 
 
 def test_an_unknown_model_is_named_with_a_guess():

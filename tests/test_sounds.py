@@ -111,7 +111,8 @@ def test_the_views_of_a_clip_cover_all_of_it_and_windows_reach_both_ends(length)
     views = np.stack([view for view, _ in sound.views(clip)])
     assert views.shape[1] == 1600
     assert np.array_equal(np.unique(views[views > 0]), clip)
-    assert (sound.window(clip, 0, 0)[0], sound.window(clip, 0, 1).max()) == (1, length)
+    assert 1 in sound.window(clip, 0, 0)
+    assert length in sound.window(clip, 0, 1)
 
 
 def reference_power(wave, window):

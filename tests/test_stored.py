@@ -39,7 +39,7 @@ def test_a_version_1_run_predicts_and_scores_as_it_did(data, tmp_path):
 def test_a_version_1_run_resumes_to_the_end_that_it_had(data, tmp_path):
     finished = shutil.copytree(STORED / "finished", tmp_path / "finished")
     run = shutil.copytree(STORED / "unfinished", tmp_path / "run")
-    with stopped_after(19) as on_epoch:
+    with stopped_after(1) as on_epoch:
         twofold.train(data, run, resume=True, device="cpu", on_epoch=on_epoch)
     for folder in (run, finished):
         test = twofold.train(data, folder, resume=True, device="cpu").test

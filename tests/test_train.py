@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 
 import twofold
-from twofold.commands import train as command
+from twofold.commands import run as command
 
 from helpers import assert_same_weights, refused, stopped_after, train, weights, write_digits
 

@@ -58,7 +58,12 @@ def train(
     per_class: Annotated[int | None, Option(help="Train on this many samples a class.")] = None,
     seed: Annotated[int | None, Option(help="Fixes the subset and all else random.")] = None,
     pretrained: Annotated[
-        bool | None, Option(help="Whether a timm or torchvision model starts from its weights.")
+        bool | None, Option(help="Whether to start from published weights.")
+    ] = None,
+    effort: Annotated[str | None, Option(help="quick, normal (the default) or best.")] = None,
+    minutes: Annotated[float | None, Option(help="Fit the run into about this long.")] = None,
+    refit: Annotated[
+        bool | None, Option("--refit", help="End by training on the validation split too.")
     ] = None,
     settings: Annotated[
         list[str] | None,
@@ -72,7 +77,7 @@ def train(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
     quiet: Quiet = False,
 ) -> None:
-    """Train a classifier. Options override the recipe."""
+    """Train a classifier. By default all is chosen from the data; options override their part."""
     result = twofold.train(
         data,
         out,
@@ -83,6 +88,9 @@ def train(
         per_class=per_class,
         seed=seed,
         pretrained=pretrained,
+        effort=effort,
+        minutes=minutes,
+        refit=refit,
         settings=dict(map(_parse_setting, settings or [])),
         device=device,
         memory=memory,

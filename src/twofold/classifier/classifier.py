@@ -1,6 +1,6 @@
 """A model with its class names and preprocessing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby, islice
 from operator import itemgetter
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from twofold.classifier.description import Description
 from twofold.data.batches import ImageBatcher
@@ -58,10 +58,6 @@ class Classifier:
         elif description.sound:
             self.batcher = SoundBatcher(description.sound.build_front_end())
             self.model = chain(front_end=self.batcher.front_end, backbone=backbone)
-        _, height, width = self.decoder.input_shape
-        # On a CPU, small batches keep the maps in cache.
-        pixels_a_batch = 1 << (17 if hardware.device.type == "cpu" else 21)
-        self._batch_size = max(pixels_a_batch // (height * width), 8)
         hardware.place_(self.model)
 
     def predict(self, inputs: StrPath | Iterable[StrPath]) -> list[Prediction]:
@@ -90,23 +86,23 @@ class Classifier:
         """For each decoded sample, the weighted mean over its views of each class's probability."""
         views = ((n, *view) for n, array in enumerate(arrays) for view in self.decoder.views(array))
 
-        def scored() -> Iterator[tuple[int, float, NDArray[np.float32]]]:
-            while batch := list(islice(views, self._batch_size)):
-                owners, samples, weights = zip(*batch, strict=True)
-                yield from zip(owners, weights, self._forward(np.stack(samples)), strict=True)
+        size = self.hardware.batch_for(self.decoder.input_shape)
+        run = self.hardware.for_inference(self.model.eval())
 
-        self.model.eval()
+        def scored() -> Iterator[tuple[int, float, NDArray[np.float32]]]:
+            while batch := list(islice(views, size)):
+                owners, samples, weights = zip(*batch, strict=True)
+                yield from zip(owners, weights, self._forward(run, np.stack(samples)), strict=True)
+
         for _, rows in groupby(scored(), itemgetter(0)):
             total: Any = sum(weight * scores for _, weight, scores in rows)
             yield total / total.sum()
 
-    @torch.no_grad()
-    def _forward(self, samples: NDArray[Any]) -> NDArray[np.float32]:
+    def _forward(self, run: Callable[[Tensor], Any], samples: NDArray[Any]) -> NDArray[np.float32]:
         inputs = self.batcher.inputs(self.hardware.send(torch.from_numpy(samples)))
         if inputs.ndim == 4:
             inputs = inputs.contiguous(memory_format=self.hardware.layout)
-        with self.hardware.autocast():
-            return all_logits(self.model(inputs))[0].float().softmax(-1).cpu().numpy()
+        return all_logits(run(inputs))[0].float().softmax(-1).cpu().numpy()
 
     def save(self, folder: RunFolder) -> None:
         write_tensors(folder.weights, self.backbone.state_dict())

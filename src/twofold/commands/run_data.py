@@ -5,7 +5,7 @@ import torch
 from twofold.classifier.classifier import Classifier
 from twofold.classifier.scoring import Score, accuracy, findings, guesses
 from twofold.console import say
-from twofold.data.loading import account_for_left_out, load
+from twofold.data.loading import MEMORY, account_for_left_out, load
 from twofold.data.splits import choose_splits, require_classes, wanted
 from twofold.data.table import SPLITS, Table, class_indices
 from twofold.recipes.recipe import Recipe
@@ -13,16 +13,20 @@ from twofold.training.run_folder import Record
 
 
 class RunData:
-    """`stores` and `labels` are by split. Held-out copies of training files are in neither."""
+    """`stores` and `labels` are by split. Held-out copies of training files are in neither.
+
+    Where the recipe refits, the split `refit` is `train` and `validation` together.
+    """
 
     def __init__(
         self, table: Table, recipe: Recipe, memory: float | None, part_copies: bool
     ) -> None:
         """`part_copies` splits as format version 1 did, with no regard for identical files."""
         self.own_splits = {sample.split for sample in table.samples}
+        self.memory = MEMORY if memory is None else memory
         if not table.damaged:  # else they may be the cause, and are named first
             require_classes(table)
-        loaded = load(wanted(table, recipe.data, recipe.seed), recipe.decoder, memory)
+        loaded = load(wanted(table, recipe.data, recipe.seed), recipe.decoder, self.memory)
         account_for_left_out(loaded.table)
         prints = loaded.fingerprints
         ties = range(len(prints)) if part_copies else prints.tolist()
@@ -30,11 +34,14 @@ class RunData:
         self.classes, self.findings = self.table.classes(), findings(self.table, prints)
 
         rows = {split: self.table.rows(split) for split in SPLITS}
-        trained = prints[rows["train"]]
-        is_trained = torch.isin(prints, trained).tolist()
+        if recipe.refit:
+            rows["refit"] = rows["train"] + rows["validation"]
+        learned = "refit" if recipe.refit else "train"
+        seen = {"validation": prints[rows["train"]], "test": prints[rows[learned]]}
         self.stores, self.labels, self.trained_on = {}, {}, {}
         for split, all_rows in rows.items():
-            kept = [row for row in all_rows if split == "train" or not is_trained[row]]
+            copies = torch.isin(prints[all_rows], seen.get(split, prints[:0])).tolist()
+            kept = [row for row, is_copy in zip(all_rows, copies, strict=True) if not is_copy]
             if kept:
                 samples = (self.table.samples[row] for row in kept)
                 self.labels[split] = class_indices(samples, self.classes)
@@ -43,7 +50,9 @@ class RunData:
             elif all_rows:
                 say(f"Every {split} sample is a copy of a training sample, so none is scored")
         held_out = {split: prints[rows[split]] for split in SPLITS[1:]}
-        self.record = Record(trained, torch.tensor(self.labels["train"]), self.classes, held_out)
+        self.record = Record(
+            seen["test"], torch.tensor(self.labels[learned]), self.classes, held_out
+        )
 
     def score(self, classifier: Classifier, split: str) -> Score | None:
         if split not in self.stores:

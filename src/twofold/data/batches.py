@@ -1,6 +1,6 @@
 """From stored uint8 pixels to the network's input, a whole batch at a time, on their device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Literal
 
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, pad
 
+from twofold.data.distortions import band, move, recolour
 from twofold.data.images import Framing
 from twofold.data.store import Store
 from twofold.data.workers import peek
@@ -26,10 +27,38 @@ class Augmentation:
     """Black pixels added on each side before a `random` crop."""
     flip: bool = False
     """Mirror half of the images."""
+    alternate: bool = False
+    """Mirror each image in every other epoch, and not by chance."""
+    shift: float = 0.0
+    """The most that a picture or a sound moves, as a share of its side or its window."""
+    rotate: float = 0.0
+    """The most degrees of turning and of shear."""
+    zoom: float = 0.0
+    """The logarithm of the most scaling and stretching."""
+    elastic: float = 0.0
+    """The most that parts move against each other, as a share of the side."""
+    colour: float = 0.0
+    """The logarithm of the most change in brightness, contrast and saturation."""
+    solarize: float = 0.0
+    """The share of images whose light parts are inverted."""
+    erase: float = 0.0
+    """The side of a blank square, or the most width of a sound's two masks, as a share."""
+    speed: float = 0.0
+    """The logarithm of the most change in a sound's tempo."""
+    pitch: float = 0.0
+    """The most that a sound's frequency axis is moved and stretched, as a share."""
+    gain: float = 0.0
+    """The most decibels by which a sound's frequencies, and its parts, are raised or lowered."""
+    noise: float = 0.0
+    """How many decibels below a sound's peak the loudest added noise lies. 0 adds none."""
 
     def __post_init__(self) -> None:
-        require_not_negative(self, "pad")
+        require_not_negative(self, *(field.name for field in fields(self) if field.name != "crop"))
         require(self.crop == "random" or not self.pad, "pad", self.pad, '0 unless crop = "random"')
+
+    def in_use(self) -> list[str]:
+        changed = (field for field in fields(self) if getattr(self, field.name) != field.default)
+        return [field.name for field in changed if field.name not in ("pad", "alternate")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +114,19 @@ class ImageBatcher:
             pixels = pixels[:, top : top + height, left : left + width]
         if augmentation.flip:
             pixels = torch.where(chance[:, 0, None, None, None] < 0.5, pixels.flip(2), pixels)
-        return self.inputs(pixels)
+        return self._distort(pixels, augmentation)
+
+    def _distort(self, pixels: Tensor, a: Augmentation) -> Tensor:
+        images = pixels.permute(0, 3, 1, 2)
+        if a.shift or a.rotate or a.zoom or a.elastic:
+            images = move(images.float().contiguous(), a.shift, a.rotate, a.zoom, a.elastic)
+        if a.colour or a.solarize:
+            images = recolour(images.float(), a.colour, a.solarize)
+        inputs = self.inputs(images.permute(0, 2, 3, 1))
+        if a.erase:
+            square = band(inputs, 2, a.erase)[:, :, None] & band(inputs, 3, a.erase)[:, None]
+            inputs = inputs * ~square[:, None]
+        return inputs
 
     def inputs(self, pixels: Tensor) -> Tensor:
         """The model's inputs, from pixels of its size."""

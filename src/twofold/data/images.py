@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from twofold.data.items import Item, Pixels, opened
 from twofold.data.pictures import read_picture
 from twofold.data.table import Kind
-from twofold.errors import require, require_positive
+from twofold.errors import require, require_not_negative, require_positive
 
 LONGEST_ASPECT = 4
 """Of a panorama, only the central part of this aspect is cropped from."""
@@ -34,12 +34,18 @@ class Framing:
     ten_crop: bool = False
     """Predict by the mean probability over the centre, the corners and their mirror images."""
 
+    mirror: bool = False
+    """Predict by the mean over the picture and its mirror image."""
+    nudge: int = 0
+    """Predict by the mean over the picture and its two diagonal shifts by so many pixels."""
+
     kind: ClassVar[Kind] = "image"
 
     def __post_init__(self) -> None:
         require(self.size is None or min(self.size) > 0, "size", self.size, "above 0")
         require(self.channels in (None, 1, 3), "channels", self.channels, "1 or 3")
         require_positive(self, "short_side")
+        require_not_negative(self, "nudge")
         if self.size and self.short_side:
             fits = self.short_side >= max(self.size)
             require(fits, "short_side", self.short_side, f"at least the size, {max(self.size)}")
@@ -57,6 +63,12 @@ class Framing:
         if self.short_side or not (self.size and self.channels):
             return None
         return *self.size, self.channels
+
+    @property
+    def view_count(self) -> int:
+        return ((5 if self.ten_crop else 1) + 2 * bool(self.nudge)) * (
+            1 + (self.ten_crop or self.mirror)
+        )
 
     def check(self, item: Item) -> tuple[int, int]:
         """Read all of it as cheaply as can be, and return its height and width."""
@@ -89,13 +101,19 @@ class Framing:
         return pixels if side is None else _crop(pixels, side, side, down, across)
 
     def views(self, pixels: Pixels) -> Iterator[tuple[Pixels, float]]:
-        """What a prediction averages over, with weights: the centre, or ten crops."""
+        """What a prediction averages over, with weights: the centre, or more views."""
         _, height, width = self.input_shape
         places = [(0.5, 0.5), (0, 0), (0, 1), (1, 0), (1, 1)] if self.ten_crop else [(0.5, 0.5)]
-        for down, across in places:
-            crop = _crop(pixels, height, width, down, across)
+        crops = [_crop(pixels, height, width, down, across) for down, across in places]
+        if self.nudge:
+            rows, columns = np.arange(height), np.arange(width)
+            for step in (-self.nudge, self.nudge):
+                crops.append(
+                    crops[0].take(rows + step, 0, mode="clip").take(columns + step, 1, mode="clip")
+                )
+        for crop in crops:
             yield crop, 1
-            if self.ten_crop:
+            if self.ten_crop or self.mirror:
                 yield crop[:, ::-1], 1
 
 

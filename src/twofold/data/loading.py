@@ -33,9 +33,8 @@ class Loaded:
     """`(count, 2)`: height and width, or frames and rate."""
 
 
-def load(table: Table, decoder: Decoder, memory: float | None = None) -> Loaded:
+def load(table: Table, decoder: Decoder, memory: float = MEMORY) -> Loaded:
     """Check every sample, and hold the first `memory` GiB of them decoded."""
-    memory = MEMORY if memory is None else memory
     require(memory >= 0, "memory", memory, "0 or more")
     items, room = [sample.item for sample in table.samples], memory * 2**30
     shape, block = decoder.fixed_shape, None

@@ -2,24 +2,54 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor, nn
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
 
 from twofold.data.batches import Augmentation
+from twofold.data.distortions import band, sometimes, uniform, warp
+from twofold.models.front_ends import FrontEnd
 
 
 @dataclass(frozen=True)
 class SoundBatcher:
     """As `ImageBatcher`, for `(batch, samples)` waveforms."""
 
-    front_end: nn.Module
+    front_end: FrontEnd
 
     def places(self, augmentation: Augmentation, chance: Tensor) -> Tensor:
         return chance[:, 1:3]
 
     def augment(self, waves: Tensor, augmentation: Augmentation, chance: Tensor) -> Tensor:
-        """The backbone's training inputs."""
-        return self.front_end(waves)
+        """The backbone's training inputs. All changes are made to the spectrogram, where speed
+        and pitch can vary apart."""
+        a, power = augmentation, self.front_end.power(waves)
+        if a.speed or a.pitch or a.shift:
+            scales = torch.stack([a.speed * uniform(power), a.pitch * uniform(power)], 1).exp()
+            offset = torch.stack([2 * a.shift * uniform(power), a.pitch * uniform(power)], 1)
+            # As a root, since a loud frame would swamp its neighbour's share of the power.
+            root = warp(power[:, None] ** 0.25, scales.diag_embed(), offset, a.elastic, "border")
+            power = root[:, 0] ** 4
+        if a.gain:
+            power = power * _gains(power, 1, a.gain) * _gains(power, 2, a.gain / 2)
+        if a.noise:
+            # From `noise` decibels below the peak down to 40 more, in half of the clips.
+            draw = sometimes(power)[:, :, None].abs()
+            level = (draw > 0) * 10 ** (-(a.noise + 40 * draw) / 10) * _gains(power, 1, 10)
+            power = power + power.amax((1, 2), keepdim=True) * level * torch.rand_like(power)
+        maps = self.front_end.finish(power)
+        if a.erase:
+            rows, columns = (band(maps, axis, a.erase * uniform(maps, 1).abs()) for axis in (2, 3))
+            maps = maps.masked_fill((rows[:, :, None] | columns[:, None])[:, None], 0)
+        return maps
 
     def inputs(self, waves: Tensor) -> Tensor:
         """The whole model's inputs. Its first layer is the front end."""
         return waves
+
+
+def _gains(power: Tensor, axis: int, decibels: float) -> Tensor:
+    """Factors that vary smoothly along frequency (axis 1) or time (axis 2)."""
+    knots = decibels * uniform(power, 1, 6)
+    curve = interpolate(knots, power.shape[axis], mode="linear", align_corners=True)
+    return 10 ** ((curve.mT if axis == 1 else curve) / 10)

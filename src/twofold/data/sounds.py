@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 import numpy as np
-from torch import nn
 
 from twofold.data.items import Item
 from twofold.data.recordings import RATES, Recording, Wave, read_sound, resample
 from twofold.data.table import Kind
 from twofold.errors import require, require_positive
-from twofold.models.front_ends import HOP_SECONDS, LogMel, Spectrogram
+from twofold.models.front_ends import HOP_SECONDS, FrontEnd, LogMel, Spectrogram
 
 LONGEST_KEPT_SECONDS = 60
 """Longer sounds stay on disk, where each window is read as it is needed."""
@@ -30,14 +29,18 @@ class Sound:
     """The model's window. Shorter clips are padded with silence."""
     bands: int = 40
     """Of the log-mel front end."""
+    decibels: float = 60.0
+    """How far below a window's peak the log-mel front end hears."""
     channels: int = 1
     """Copies of the spectrogram, for a model that takes only colour."""
 
     kind: ClassVar[Kind] = "sound"
+    view_count: ClassVar[int] = 1
+    """Of a clip that fits the window."""
     fixed_shape: ClassVar[None] = None
 
     def __post_init__(self) -> None:
-        require_positive(self, "bands", "channels")
+        require_positive(self, "bands", "decibels", "channels")
         require(self.rate in RATES, "rate", self.rate, f"from {RATES[0]:,} to {RATES[-1]:,}")
         require(0.1 <= self.seconds <= 60, "seconds", self.seconds, "from 0.1 to 60")
 
@@ -52,10 +55,10 @@ class Sound:
         height = self.bands if self.front_end == "log-mel" else Spectrogram.bins(self.rate)
         return self.channels, height, 1 + self.length // round(HOP_SECONDS * self.rate)
 
-    def build_front_end(self) -> nn.Module:
+    def build_front_end(self) -> FrontEnd:
         if self.front_end == "spectrogram":
             return Spectrogram(self.rate, self.channels)
-        return LogMel(self.rate, self.bands, self.channels)
+        return LogMel(self.rate, self.bands, self.decibels, self.channels)
 
     def check(self, item: Item) -> tuple[int, int]:
         """Read all of it as cheaply as can be, and return its frames and its rate."""
@@ -86,6 +89,8 @@ class Sound:
                 yield window, float(window.std()) + 1e-9
 
     def _padded(self, wave: Wave) -> Wave:
-        if len(wave) == self.length:
-            return wave
-        return np.concatenate([wave, np.zeros(self.length - len(wave), np.float32)])
+        """A short clip goes in the middle, but at the start for the DPL paper's front end."""
+        window, spare = np.zeros(self.length, np.float32), self.length - len(wave)
+        start = spare // 2 if self.front_end == "log-mel" else 0
+        window[start : start + len(wave)] = wave
+        return window

@@ -16,7 +16,7 @@ _STAGES_BEHIND = 3
 def check_cut(trace: Trace, name: str, sites: Sequence[UnitSite]) -> None:
     """Refuse a module whose output is not a point that all data passes through once."""
     if fault := _fault(trace, name, sites):
-        valid = [call.name for call in _valid_cuts(trace, sites)]
+        valid = [call.name for call in valid_cuts(trace, sites)]
         raise InputError(f"cannot cut at {name!r}: {fault}. Valid cuts: {listing(valid, 60)}")
 
 
@@ -30,7 +30,7 @@ def find_cut(trace: Trace, sites: Sequence[UnitSite]) -> str:
     calls = [c for repeats in trace.calls.values() for c in repeats if c.output_node in main]
     layers = [call for call in calls if isinstance(call.module, (*_CONVOLUTIONS, nn.Linear))]
     layers.sort(key=lambda call: call.end)
-    done = {cut.name: sum(c.end <= cut.end for c in layers) for cut in _valid_cuts(trace, sites)}
+    done = {cut.name: sum(c.end <= cut.end for c in layers) for cut in valid_cuts(trace, sites)}
     cuts = [trace.once(name) for name in done if 0 < done[name] < len(layers)]
     if not cuts:
         raise InputError(
@@ -80,7 +80,7 @@ def _halvings(layers: list[Call]) -> list[int]:
     return halvings
 
 
-def _valid_cuts(trace: Trace, sites: Sequence[UnitSite]) -> list[Call]:
+def valid_cuts(trace: Trace, sites: Sequence[UnitSite]) -> list[Call]:
     return [call for call in trace.single_calls() if not _fault(trace, call.name, sites)]
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from twofold import functional
-from twofold.errors import require_positive
+from twofold.errors import require, require_positive
 from twofold.methods.mixin import Mixin, extend_
 from twofold.methods.step import Mix, Slot, Step
 
@@ -20,15 +20,20 @@ class DPL:
     """The module whose output is mixed. By default, the end of the first stage."""
     alpha: float = 1.0
     """`lam` follows Beta(alpha, alpha): uniform at 1, nearer to 0 and 1 below that."""
+    share: float = 1.0
+    """The chance that a step mixes. The others have `lam` = 1."""
 
     def __post_init__(self) -> None:
         require_positive(self, "alpha")
+        require(0 <= self.share <= 1, "share", self.share, "from 0 to 1")
 
     def draw(self, batch_size: int, generator: torch.Generator | None = None) -> Mix:
         """Draw one step's mix on the CPU, from `generator` or else torch's global one."""
         concentration = torch.full((2,), float(self.alpha), dtype=torch.float32, device="cpu")
         # torch.distributions.Beta calls this too, but cannot be given a generator.
         lam = torch._sample_dirichlet(concentration, generator=generator)[0]
+        if self.share < 1:
+            lam = lam.where(torch.rand((), generator=generator, device="cpu") < self.share, 1)
         return Mix(lam, torch.randperm(batch_size, generator=generator, device="cpu"))
 
 

@@ -81,7 +81,7 @@ class DecisionHead(nn.Module):
 class Unit(Mixin):
     """Decides from its module's input, for the `Fed` layers inside and for the objective."""
 
-    depth = 1
+    depth = 2
     head_name: str
     decision_slot: Slot[Tensor]
     step_slot: Slot[Step]
@@ -105,7 +105,7 @@ class Unit(Mixin):
 class Fed(Mixin):
     """A layer that also sees its unit's decision, as if concatenated to its input."""
 
-    depth = 2
+    depth = 3
     decision_slot: Slot[Tensor]
     decision_weight: nn.Parameter
     """`(n, kernel height * kernel width, output channels)`: the extra planes' weights."""

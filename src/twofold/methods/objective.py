@@ -1,6 +1,7 @@
 """The module that runs an attached model for one training step and returns its losses."""
 
 import gc
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -51,6 +52,8 @@ class Objective(nn.Module):
         super().__init__()
         self.model, self.dpl, self.dpm = model, dpl, dpm
         self.criterion, self.auxiliary_weight = criterion, auxiliary_weight
+        self.run: Callable[[Tensor], Any] | None = None
+        """Set to call the model in another way, as from a cache of its front's outputs."""
         self.units: dict[str, tuple[str, ...]] = {}
         self.units_in_front = 0
         self.step_slot: Slot[Step] = Slot()
@@ -113,7 +116,9 @@ class Objective(nn.Module):
         """Each output's logits, and the decision logits. Raises if a method was left out."""
         self.step_slot.value = step = Step(mix)
         try:
-            logits = [at_least_float32(part) for part in all_logits(self.model(inputs))]
+            logits = [
+                at_least_float32(part) for part in all_logits((self.run or self.model)(inputs))
+            ]
         finally:
             self.step_slot.value = None
         if mix and step.times_mixed != 1:

@@ -27,11 +27,13 @@ class Architecture:
 
     build: Build
     placement: Placement = field(default_factory=Placement)
-    recipe: str = "dpn-imagenet"
-    """The papers' recipe that trains it from scratch."""
+    recipe: str | None = None
+    """The recipe of the paper that it comes from."""
     channels: int = 3
     size: tuple[int, int] = (32, 32)
     classes: int = 10
+    any_size: bool = True
+    """Whether it takes other sizes and shapes than `size`."""
     takes_sound: bool = False
     clip_norm: float | None = None
     """The gradient clipping without which it diverges, for recipes that set none."""

@@ -5,7 +5,7 @@ from functools import partial
 from torch import nn
 
 from twofold.errors import InputError, require, require_choice
-from twofold.models import densenet, googlenet, lenet, nin, resnet, vgg
+from twofold.models import compact, densenet, googlenet, lenet, nin, resnet, vgg
 from twofold.models.architecture import Architecture
 from twofold.models.libraries import timm_architecture, torchvision_architecture
 
@@ -33,7 +33,23 @@ def _densenet(*depths: int) -> Architecture:
     return Architecture(partial(densenet.densenet, depths=depths), densenet.PLACEMENT, "dpl-cifar")
 
 
+def _compact(*widths: int, size: int = 32, deep: bool = False) -> Architecture:
+    build = partial(compact.compact, widths=widths, deep=deep)
+    return Architecture(build, compact.PLACEMENT, size=(size, size))
+
+
 ARCHITECTURES = {
+    "compact-small": _compact(32, 64, 128),
+    "compact": _compact(64, 128, 256),
+    "compact-deep": _compact(64, 128, 256, deep=True),
+    "compact-photo": _compact(32, 64, 128, 256, size=64),
+    "compact-sound": Architecture(
+        partial(compact.compact, widths=(48, 96, 128), sound=True),
+        compact.PLACEMENT,
+        channels=1,
+        size=(40, 101),
+        takes_sound=True,
+    ),
     "lenet5": Architecture(lenet.lenet5, lenet.PLACEMENT, "dpl-mnist", 1, (28, 28)),
     "speech-lenet": Architecture(
         lenet.speech_lenet, lenet.PLACEMENT, "dpl-speech", 1, (161, 101), 30, takes_sound=True
@@ -62,7 +78,7 @@ ARCHITECTURES = {
 
 
 def find_architecture(name: str) -> Architecture:
-    """One of the papers' models, `timm/NAME` or `torchvision/NAME`."""
+    """One of the papers' models or our own, `timm/NAME` or `torchvision/NAME`."""
     library, _, inner = name.partition("/")
     if library == "timm":
         return timm_architecture(inner)

@@ -16,6 +16,8 @@ class Cost(NamedTuple):
 
     A DPM's planes count as input channels, as in the paper, though they take less work here.
     """
+    activation_bytes: int
+    """About what training keeps of a sample for the backward pass: three maps a layer."""
 
 
 def count_parameters(model: nn.Module) -> int:
@@ -24,10 +26,11 @@ def count_parameters(model: nn.Module) -> int:
 
 def measure_cost(model: nn.Module, example: Tensor) -> Cost:
     """Count by running the batch `example` through a model that is in evaluation mode."""
-    macs = 0
+    macs = values = 0
 
     def count(layer: Any, _: object, output: Tensor) -> None:
-        nonlocal macs
+        nonlocal macs, values
+        values += output[0].numel()
         weights = layer.weight.numel()
         weights += layer.decision_weight.numel() if isinstance(layer, Fed) else 0
         macs += weights * output[0].numel() // len(layer.weight)
@@ -37,4 +40,4 @@ def measure_cost(model: nn.Module, example: Tensor) -> Cost:
             if isinstance(module, nn.Conv2d | nn.Linear):
                 hooks.enter_context(module.register_forward_hook(count))
         model(example)
-    return Cost(count_parameters(model), macs)
+    return Cost(count_parameters(model), macs, 3 * 4 * values)

@@ -11,7 +11,7 @@ from twofold.precision import without_autocast
 HOP_SECONDS = 0.01
 
 
-class _FrontEnd(nn.Module):
+class FrontEnd(nn.Module):
     """A short-time Fourier transform of centred frames, then `compress`, then standardisation of
     each clip."""
 
@@ -24,18 +24,25 @@ class _FrontEnd(nn.Module):
 
     def forward(self, waves: Tensor) -> Tensor:
         with without_autocast(waves):
-            size = len(self.window)
-            spectra = torch.stft(waves, size, self.hop, window=self.window, return_complex=True)
-            maps = self.compress(spectra.real.square() + spectra.imag.square())
-            std, mean = torch.std_mean(maps, (1, 2), keepdim=True)
-            maps = (maps - mean) / std.clamp_min(1e-10)  # silence stays zero
-            return maps[:, None].expand(-1, self.channels, -1, -1)
+            return self.finish(self.power(waves))
+
+    def power(self, waves: Tensor) -> Tensor:
+        """`(batch, frequencies, frames)`."""
+        size = len(self.window)
+        spectra = torch.stft(waves, size, self.hop, window=self.window, return_complex=True)
+        return spectra.real.square() + spectra.imag.square()
+
+    def finish(self, power: Tensor) -> Tensor:
+        maps = self.compress(power)
+        std, mean = torch.std_mean(maps, (1, 2), keepdim=True)
+        maps = (maps - mean) / std.clamp_min(1e-10)  # silence stays zero
+        return maps[:, None].expand(-1, self.channels, -1, -1)
 
     def compress(self, power: Tensor) -> Tensor:
         raise NotImplementedError
 
 
-class Spectrogram(_FrontEnd):
+class Spectrogram(FrontEnd):
     """The DPL paper's: `log1p` of the magnitudes under a 20 ms Hamming window."""
 
     def __init__(self, rate: int, channels: int = 1) -> None:
@@ -49,18 +56,18 @@ class Spectrogram(_FrontEnd):
         return power.sqrt().log1p()
 
 
-class LogMel(_FrontEnd):
+class LogMel(FrontEnd):
     """Log power in triangular bands on HTK's mel scale, under a 32 ms Hann window.
 
-    It is taken relative to the clip's peak, down to `FLOOR`, so loudness makes no difference.
+    It is relative to the clip's peak, down to `decibels` below it, so loudness has no effect.
     """
 
-    FLOOR = 1e-6
     filters: Tensor
 
-    def __init__(self, rate: int, bands: int, channels: int = 1) -> None:
+    def __init__(self, rate: int, bands: int, decibels: float, channels: int = 1) -> None:
         bins = round(0.016 * rate) + 1
         super().__init__(torch.hann_window(2 * (bins - 1)), rate, channels)
+        self.decibels = decibels
         edges = 700 * ((1 + rate / 2 / 700) ** torch.linspace(0, 1, bands + 2)[:, None] - 1)
         hertz, low, peak, high = (
             torch.linspace(0, rate / 2, bins),
@@ -71,6 +78,9 @@ class LogMel(_FrontEnd):
         rising, falling = (hertz - low) / (peak - low), (high - hertz) / (high - peak)
         self.register_buffer("filters", rising.minimum(falling).clamp_min(0), persistent=False)
 
+    def power(self, waves: Tensor) -> Tensor:
+        return self.filters @ super().power(waves)
+
     def compress(self, power: Tensor) -> Tensor:
-        bands = self.filters @ power
-        return (bands / bands.amax((1, 2), keepdim=True).clamp_min(1e-30) / self.FLOOR).log1p()
+        peak = power.amax((1, 2), keepdim=True).clamp_min(1e-30)
+        return (power / peak * 10 ** (self.decibels / 10)).log1p()

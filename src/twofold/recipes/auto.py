@@ -1,35 +1,207 @@
-"""The choice that `auto` makes: the recipe that fits the model, or else the data."""
+"""The choice that `auto` makes. It follows counts and sizes, and never timings, so it repeats.
+
+The figures here were tuned on validation data; docs/auto.md has the method.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import torch
 
 from twofold.data.batches import Augmentation
 from twofold.data.images import Framing
-from twofold.data.store import decode_each
-from twofold.data.table import Table
-from twofold.data.workers import peek
-from twofold.models.catalogue import find_architecture
-from twofold.recipes.recipe import Optimizer, Recipe, Schedule
+from twofold.data.sounds import Sound
+from twofold.models.architecture import Architecture
+from twofold.models.catalogue import create_model, find_architecture
+from twofold.models.cost import Cost, measure_cost
+from twofold.recipes.profile import Profile
+from twofold.recipes.recipe import Optimizer, Recipe, Schedule, Tuning
+
+Effort = Literal["quick", "normal", "best"]
+
+PRETRAINED = "timm/convnext_tiny.fb_in22k"
+"""By Meta, under the Apache 2.0 licence."""
+THUMBNAIL = 48
+"""Up to this side, grey pictures are taken for digits or the like, which photos teach little."""
+LONG_SOUND = 2.5
+"""From this many seconds, clips are taken for everyday sounds and not for words."""
+
+# From scratch: multiply-accumulates of forward passes for 1,000 samples on a CPU, in trillions.
+_WORK: dict[str, dict[Effort, float]] = {
+    "colour": {"quick": 1.6, "normal": 26, "best": 200},
+    "grey": {"quick": 0.4, "normal": 1.0, "best": 20},
+    "sound": {"quick": 0.8, "normal": 3.5, "best": 25},
+}
+_STRONGEST = {"rotate": 30, "zoom": 0.35, "colour": 0.8, "solarize": 0.2, "erase": 0.4}
+_MOST_EPOCHS: dict[Effort, int] = {"quick": 60, "normal": 700, "best": 2000}
 
 
-def choose_recipe(table: Table, model: str | None, pretrained: bool) -> str | Recipe:
-    """The name of one of the papers' recipes, or a short fine-tuning for pretrained weights."""
-    if model is None and table.kind == "sound":
-        return "dpl-speech"
-    if model is None:
-        # The digit recipe does not mirror, which would harm grey digits and letters.
-        return "dpl-mnist" if _looks_grey(table) else "dpl-cifar"
-    architecture = find_architecture(model)
-    if not (pretrained and architecture.weights):
-        return architecture.recipe
-    return Recipe(
-        model=model,
-        epochs=10,
-        batch_size=32,
-        augment=Augmentation(crop="random", flip=not _looks_grey(table)),
-        optimizer=Optimizer(name="adam", learning_rate=3e-4),
-        schedule=Schedule(cosine=True, warmup_epochs=1),
-    )
+@dataclass(frozen=True)
+class Choice:
+    """What the user fixed, and what there is to work with."""
+
+    data: Profile
+    effort: Effort
+    model: str | None
+    epochs: int | None
+    pretrained: bool
+    on_gpu: bool
+    memory: float
+    """Bytes that a training step may take."""
+
+    def recipe(self) -> str | Recipe:
+        """One of the papers' models gets the name of its paper's recipe."""
+        if self.architecture.recipe:
+            return self.architecture.recipe
+        recipe = (
+            self._fine_tuning()
+            if self.pretrained and self.architecture.weights
+            else self._scratch()
+        )
+        cost = self._cost(recipe.decoder.input_shape)
+        fitting = self.memory / (
+            cost.activation_bytes * (recipe.tune.share if recipe.tune.views else 1)
+        )
+        batch_size = _power_of_two(max(min(recipe.batch_size, fitting), 2))
+        # Scoring the validation split may take about a tenth of the time.
+        trained = 3 * recipe.tune.share * self.data.count
+        every = math.ceil(10 * self.data.validation_count * recipe.decoder.view_count / trained)
+        return replace(recipe, batch_size=batch_size, balance=True, validate_every=max(every, 1))
+
+    def within(self, macs: float) -> str | Recipe:
+        """The recipe of the most effort of which a shortened run fits in so much arithmetic."""
+        efforts: list[Effort] = ["best", "normal"]
+        for choice in (replace(self, effort=effort) for effort in efforts):
+            if isinstance(recipe := choice.recipe(), str):
+                return recipe
+            share, views, epochs = recipe.tune.share, recipe.tune.views, 0.6 * recipe.epochs
+            passes = views + 3 * share * epochs if views else (1 + 2 * share) * epochs
+            work = passes * self.data.count + self.data.held_out_count * recipe.decoder.view_count
+            if work * choice._cost(recipe.decoder.input_shape).macs <= macs:
+                return recipe
+        return replace(self, effort="quick").recipe()
+
+    @cached_property
+    def name(self) -> str:
+        data = self.data
+        if self.model:
+            return self.model
+        if data.kind == "sound":
+            return PRETRAINED if self.pretrained and data.seconds >= LONG_SOUND else "compact-sound"
+        if data.is_grey and data.side <= THUMBNAIL:
+            return "compact" if self.effort == "best" or self.on_gpu else "compact-small"
+        if self.pretrained:
+            return PRETRAINED
+        if data.side > THUMBNAIL:
+            return "compact-photo"
+        return "compact-deep" if self.effort == "best" else "compact"
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        return find_architecture(self.name)
+
+    def _fine_tuning(self) -> Recipe:
+        count, effort = self.data.count, self.effort
+        epochs = min(max(round(5000 / count), 2), 10)
+        views = 1 if effort == "quick" else min(max(2000 // count, 1), 4)
+        views = min(views, 2) if self.data.kind == "sound" else views
+        tune = Tuning(share=0.18, views=views, depthwise=False, fit_head=True)
+        # Enlarged thumbnails, and few photos, do best close to the pretrained weights.
+        rate = 8e-4 * min(count / 1500, 1) ** 0.5 if self.data.side > 2 * THUMBNAIL else 1e-4
+        if effort == "best" or (self.on_gpu and effort == "normal"):
+            epochs *= 6 if effort == "best" and self.on_gpu else 3
+            tune, rate = Tuning(share=0.5, depthwise=self.on_gpu, fit_head=True), min(rate, 2e-4)
+        recipe = Recipe(
+            model=self.name,
+            epochs=epochs,
+            batch_size=32 if count >= 256 else 16,
+            label_smoothing=0.1,
+            tune=tune,
+            optimizer=Optimizer(name="adamw", learning_rate=round(rate, 6), weight_decay=0.05),
+            schedule=Schedule(linear=True, warmup_epochs=epochs / 10),
+        )
+        if self.data.kind == "sound":
+            sound = replace(self._sound(), bands=128, decibels=80, channels=3)
+            return replace(recipe, sound=sound, augment=Augmentation(shift=0.2, gain=6, erase=0.1))
+        augment = Augmentation(shift=0.06, rotate=10, zoom=0.15, colour=0.2)
+        framing = Framing(size=self._size(self._fine_tuning_side(), 32), channels=3)
+        return replace(
+            recipe, input=framing, augment=Augmentation() if tune.views == 1 else augment
+        )
+
+    def _fine_tuning_side(self) -> float:
+        """The weights' own size, but less for thumbnails, and for many samples or little effort."""
+        own = math.sqrt(math.prod(self.architecture.size))
+        side = min(own, max(160, 2 * self.data.side))
+        if self.on_gpu or self.effort == "best":
+            return own
+        macs = self._cost((3, *self.architecture.size)).macs
+        allowed = (2.3e9 if self.effort == "quick" else 4.6e9) * min(
+            2500 / self.data.count, 1
+        ) ** 0.5
+        return min(side, max(own * math.sqrt(allowed / macs), 128))
+
+    def _scratch(self) -> Recipe:
+        data, architecture = self.data, self.architecture
+        side = min(max(data.side, 24), max(architecture.size[0], THUMBNAIL), 128)
+        channels = 1 if data.is_grey and not self.name.startswith("torchvision/") else 3
+        framing = Framing(size=self._size(side, 1 if side <= THUMBNAIL else 8), channels=channels)
+        sound = self._sound() if data.kind == "sound" else None
+        kind = "sound" if sound else "grey" if data.is_grey and side <= THUMBNAIL else "colour"
+        # More samples earn more time, but less than in proportion.
+        work = 1e12 * _WORK[kind][self.effort] * min(data.count / 1000, 9) ** 0.6
+        macs = self._cost((sound or framing).input_shape).macs
+        passes = work * (8 if self.on_gpu else 1) / macs / data.count
+        epochs = self.epochs or min(max(round(passes), 2), _MOST_EPOCHS[self.effort])
+        most = 512 if self.on_gpu and data.count >= 10_000 else 128
+        batch_size = _power_of_two(min(max(data.count / 8, 16), most))
+        # Each step also forgets a little, so a longer run takes smaller ones.
+        stride = min(0.15 * (1300 * batch_size / (epochs * data.count)) ** 0.25, 0.2)
+        recipe = Recipe(
+            model=self.name,
+            epochs=epochs,
+            batch_size=batch_size,
+            pretrained=False,
+            label_smoothing=0.2,
+            average=0.02,
+            optimizer=Optimizer(
+                name="muon", learning_rate=0.02, muon_rate=round(stride, 3), momentum=0.8
+            ),
+            schedule=Schedule(linear=True),
+        )
+        if sound:
+            augment = Augmentation(shift=0.1, speed=0.5, pitch=0.06, gain=5, noise=20, erase=0.15)
+            return replace(recipe, sound=sound, augment=augment)
+        if kind == "grey":
+            augment = Augmentation(shift=0.08, rotate=15, zoom=0.15, elastic=0.06)
+            return replace(recipe, input=framing, augment=augment)
+        strength = min(epochs / 500, 1) ** 0.5  # a short run cannot learn from much of it
+        amounts: Any = {name: round(strength * most, 3) for name, most in _STRONGEST.items()}
+        augment = Augmentation(shift=0.1, **amounts)
+        return replace(recipe, input=replace(framing, nudge=1), augment=augment)
+
+    def _sound(self) -> Sound:
+        seconds = min(max(math.ceil(12 * self.data.seconds) / 10, 0.4), 5)
+        return Sound(rate=min(self.data.rate, 16_000), seconds=seconds, decibels=40)
+
+    def _size(self, side: float, step: int) -> tuple[int, int]:
+        """The data's own shape, up to 4:1, at about `side` squared pixels."""
+        if not self.architecture.any_size:
+            return self.architecture.size
+        stretch = min(max(self.data.height / self.data.width, 1 / 4), 4) ** 0.5
+        height, width = (
+            max(round(s / step) * step, step, 16) for s in (side * stretch, side / stretch)
+        )
+        return height, width
+
+    def _cost(self, shape: tuple[int, int, int]) -> Cost:
+        channels = 3 if self.name.startswith("torchvision/") else shape[0]
+        with torch.device("meta"):
+            model = create_model(self.name, 2, channels=channels).eval()
+            return measure_cost(model, torch.zeros(2, channels, *shape[1:]))
 
 
-def _looks_grey(table: Table) -> bool:
-    items = peek([sample.item for sample in table.samples if sample.split == "train"], 32)
-    pictures = decode_each(items, Framing(size=(16, 16), channels=3))
-    return all((p == p[..., :1]).all() for p in pictures if not isinstance(p, str))
+def _power_of_two(most: float) -> int:
+    return 2 ** int(math.log2(most))

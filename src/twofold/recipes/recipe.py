@@ -18,17 +18,20 @@ Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 @dataclass(frozen=True, kw_only=True)
 class Optimizer:
-    name: Literal["sgd", "adam"] = "sgd"
+    name: Literal["sgd", "adam", "adamw", "muon"] = "sgd"
     learning_rate: float = 0.1
+    muon_rate: float = 0.1
+    """Muon's step, as a share of a convolution's size. Its other weights take `learning_rate`."""
     momentum: float = 0.9
     """For Adam, the decay of the first moment."""
     weight_decay: float = 0.0
-    """An L2 penalty on every weight, biases and BatchNorm included."""
+    """An L2 penalty on every weight, biases and BatchNorm included. For AdamW and Muon, a
+    decoupled decay of matrices and filters alone."""
     clip_norm: float | None = None
     """Scale the gradient down when its norm is above this."""
 
     def __post_init__(self) -> None:
-        require_positive(self, "learning_rate", "clip_norm")
+        require_positive(self, "learning_rate", "muon_rate", "clip_norm")
         require_not_negative(self, "weight_decay")
         require(0 <= self.momentum < 1, "momentum", self.momentum, "at least 0 and below 1")
 
@@ -40,12 +43,16 @@ class Schedule:
     factor: float = 0.1
     cosine: bool = False
     """Let the rate fall to 0 along half a cosine, an epoch at a time."""
+    linear: bool = False
+    """Let the rate fall to 0 in a straight line, a step at a time."""
     warmup_epochs: float = 0.0
     """Raise the rate from 0 over this long, a step at a time."""
+    unmixed: float = 0.0
+    """The share of the run, at its end, in which DPL does not mix."""
 
     def __post_init__(self) -> None:
         require_positive(self, "factor")
-        require_not_negative(self, "warmup_epochs")
+        require_not_negative(self, "warmup_epochs", "unmixed")
         require(all(drop > 0 for drop in self.drops), "drops", list(self.drops), "above 0")
 
     def scale(self, epoch: int, epochs: int, part: float) -> float:
@@ -53,6 +60,8 @@ class Schedule:
         scale = self.factor ** sum(epoch >= drop for drop in self.drops)
         if self.cosine:
             scale *= (1 + math.cos(math.pi * epoch / epochs)) / 2
+        if self.linear:  # not quite to 0, where the last step would be wasted
+            scale *= 1 - 0.98 * (epoch + part) / epochs
         return scale * min((epoch + part) / self.warmup_epochs, 1) if self.warmup_epochs else scale
 
 
@@ -68,6 +77,29 @@ class Sampling:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Tuning:
+    """How much of a pretrained model is trained."""
+
+    share: float = 1.0
+    """Freeze the front, so that about this share of the model's arithmetic is trained."""
+    frozen: str | None = None
+    """The front's last module. By default, it follows from `share`."""
+    views: int = 0
+    """Run the front only on so many fixed views of each sample, and train on its stored outputs.
+
+    The first view is not augmented. With 0, it runs at every step, on fresh augmentation.
+    """
+    depthwise: bool = True
+    """Whether to train depthwise filters. They are few, and on a CPU their gradients are slow."""
+    fit_head: bool = False
+    """Start the new classifier at a least-squares fit to the pretrained features."""
+
+    def __post_init__(self) -> None:
+        require(0 <= self.share <= 1, "share", self.share, "from 0 to 1")
+        require_not_negative(self, "views")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Recipe:
     __pydantic_config__ = STRICT
 
@@ -80,6 +112,15 @@ class Recipe:
     """Start a model of timm or torchvision from its published weights."""
     init: Literal["default", "he"] = "default"
     """Convolutions that are not pretrained: the model's default, or He's normal by fan-out."""
+    label_smoothing: float = 0.0
+    balance: bool = False
+    """Train the model to treat every class as equally likely, however uneven the data."""
+    average: float = 0.0
+    """Save a moving average of the weights, over about this share of the run."""
+    validate_every: int = 1
+    """Epochs between scores on the validation split. The last epoch always has one."""
+    refit: bool = False
+    """After scoring the validation split, train again with it."""
     precision: Precision = "auto"
     compile: Literal["auto", "always", "never"] = "auto"
     data: Selection = field(default_factory=Selection)
@@ -90,11 +131,16 @@ class Recipe:
     sampler: Sampling = field(default_factory=Sampling)
     optimizer: Optimizer = field(default_factory=Optimizer)
     schedule: Schedule = field(default_factory=Schedule)
+    tune: Tuning = field(default_factory=Tuning)
     dpl: DPL = field(default_factory=DPL)
     dpm: DPM = field(default_factory=DPM)
 
     def __post_init__(self) -> None:
-        require_positive(self, "epochs")
+        require_positive(self, "epochs", "validate_every")
+        for name in ("label_smoothing", "average"):
+            require(
+                0 <= getattr(self, name) < 1, name, getattr(self, name), "at least 0 and below 1"
+            )
         require(self.batch_size >= 2, "batch_size", self.batch_size, "2 or more")
         drops = list(self.schedule.drops)
         early = all(drop < self.epochs for drop in drops)

@@ -1,27 +1,108 @@
-"""Bringing batches of decoded samples to the device."""
+"""Bringing batches to the device, and making the inputs of a training step from them."""
 
+import copy
+import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from twofold.console import Progress
+from twofold.data.batches import Augmentation, ImageBatcher
+from twofold.data.sound_batches import SoundBatcher
 from twofold.data.store import Store
+from twofold.methods.front import Front
+from twofold.seeds import seeded, seeded_globally
 from twofold.training.hardware import Hardware
 
 
 class Feed:
     """Samples of one shape that fit on the device stay there. Others are sent a batch at a time."""
 
-    def __init__(self, store: Store, hardware: Hardware) -> None:
-        self.store, self.hardware = store, hardware
-        self.block = None
+    def __init__(
+        self,
+        store: Store,
+        batcher: ImageBatcher | SoundBatcher,
+        augmentation: Augmentation,
+        hardware: Hardware,
+    ) -> None:
+        self.store, self.batcher, self.hardware = store, batcher, hardware
+        self.augmentation, self.block = augmentation, None
         if store.block is not None and hardware.can_hold(store.block.nbytes):
             self.block = torch.from_numpy(store.block).to(hardware.device)
 
-    def batches(self, batches: list[Tensor], places: Tensor) -> Iterator[Tensor]:
-        """Each batch of rows' windows. `places` has one row a sample, in the batches' order."""
+    def chance(self, rows: Tensor, seed: int, epoch: int) -> Tensor:
+        """Each row's luck in flipping and cropping."""
+        chance = torch.rand(len(rows), 5, generator=seeded(seed, "augmentation", epoch))
+        if self.augmentation.alternate:
+            chance[:, 0] = (rows + epoch + 1) % 2
+        return chance
+
+    def batches(self, batches: list[Tensor], chance: Tensor, epoch: int) -> Iterator[Tensor]:
+        """Each batch of rows' samples. `chance` has one row a sample, in the batches' order."""
         sizes, send = list(map(len, batches)), self.hardware.send
         if self.block is None or self.store.places is None:
-            return map(send, self.store.windows(batches, places.split(sizes), self.hardware.ahead))
+            places = self.batcher.places(self.augmentation, chance).split(sizes)
+            return map(send, self.store.windows(batches, places, self.hardware.ahead))
         rows = send(self.store.places[torch.cat(batches)])
         return (self.block.index_select(0, part) for part in rows.split(sizes))
+
+    def inputs(self, samples: Tensor, chance: Tensor) -> Tensor:
+        """What the model takes. This is part of the step."""
+        inputs = self.batcher.augment(samples, self.augmentation, chance)
+        return inputs.contiguous(memory_format=self.hardware.layout)
+
+    def look(self, rows: Tensor, size: int, seed: int = 0, view: int = 0) -> Iterator[Tensor]:
+        """The inputs of these rows, in batches of `size`. View 0 is not augmented."""
+        augmentation = replace(self.augmentation, alternate=False) if view else Augmentation()
+        feed = copy.copy(self)
+        feed.augmentation = augmentation
+        chance = feed.chance(rows, seed, view) if view else torch.full((len(rows), 5), 0.5)
+        chance[:, 0] = 1 - view % 2
+        samples = Feed.batches(feed, list(rows.split(size)), chance, view)
+        return map(feed.inputs, samples, self.hardware.send(chance).split(size))
+
+
+class CachedFeed(Feed):
+    """Gives a frozen front's outputs for a few fixed views of each sample, in turn."""
+
+    def __init__(self, feed: Feed, front: Front, views: int, seed: int, memory: float) -> None:
+        """Outputs beyond `memory` GiB go to a temporary file."""
+        self.hardware, self.augmentation, self.views = feed.hardware, feed.augmentation, views
+        self.count, done = len(feed.store), 0
+        size, hardware = feed.hardware.batch_for(front.input_shape), feed.hardware
+        run = hardware.for_inference(front.model.eval())
+        with Progress("Running the frozen front", views * self.count) as progress:
+            for view in range(views):
+                with seeded_globally(seed, "views", view, hardware.device):
+                    for inputs in feed.look(torch.arange(self.count), size, seed, view):
+                        outputs = front.outputs(inputs, run).to(hardware.dtype).movedim(1, -1)
+                        if not done:
+                            self.outputs = self._allocate(outputs, views * self.count, memory)
+                        self.outputs[done : done + len(outputs)] = outputs
+                        done += len(outputs)
+                        progress.advance(len(outputs))
+
+    def batches(self, batches: list[Tensor], chance: Tensor, epoch: int) -> Iterator[Tensor]:
+        send, stays = self.hardware.send, not self.outputs.is_cpu
+        for rows in batches:
+            places = rows + self.count * ((rows + epoch) % self.views)
+            yield self.outputs[send(places)] if stays else send(self.outputs[places])
+
+    def inputs(self, samples: Tensor, chance: Tensor) -> Tensor:
+        return samples.movedim(-1, 1)
+
+    def look(self, rows: Tensor, size: int, seed: int = 0, view: int = 0) -> Iterator[Tensor]:
+        return (
+            self.outputs[part].to(self.hardware.device).movedim(-1, 1) for part in rows.split(size)
+        )
+
+    def _allocate(self, like: Tensor, count: int, memory: float) -> Tensor:
+        shape, size = (count, *like.shape[1:]), count * like[0].nbytes
+        if self.hardware.can_hold(size) if like.is_cuda else size <= memory * 2**30:
+            return like.new_empty(shape)
+        with tempfile.TemporaryFile() as file:
+            mapped = np.memmap(file, np.uint8, "w+", shape=size)
+        return torch.from_numpy(mapped).view(like.dtype).view(shape)

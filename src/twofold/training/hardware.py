@@ -1,11 +1,13 @@
 """The device, and the precision and memory layout that are fast on it."""
 
 import ctypes
+import math
 import platform
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import get_args
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
@@ -46,6 +48,22 @@ class Hardware:
         """Whether so many bytes of data leave the device room to train."""
         return self.device.type != "cuda" or size < torch.cuda.mem_get_info(self.device)[0] / 4
 
+    @property
+    def step_memory(self) -> float:
+        """Bytes that a training step may take: half of a card, or what leaves a laptop usable."""
+        is_cuda = self.device.type == "cuda"
+        return torch.cuda.mem_get_info(self.device)[1] / 2 if is_cuda else 2 * 2**30
+
+    def measure_speed(self) -> float:
+        """About how many multiply-accumulates a second a network reaches here."""
+        size = 1024 if self.device.type == "cpu" else 4096
+        matrix, times = torch.ones(size, size, dtype=self.dtype, device=self.device), []
+        for _ in range(6):
+            started = time.perf_counter()
+            (matrix @ matrix)[0, 0].item()
+            times.append(time.perf_counter() - started)
+        return size**3 / min(times) * (0.6 if self.device.type == "cpu" else 0.15)
+
     def place_(self, model: nn.Module) -> None:
         model.to(device=self.device, memory_format=self.layout)  # type: ignore[call-overload]
 
@@ -58,6 +76,25 @@ class Hardware:
     def autocast(self) -> torch.autocast:
         enabled = self.dtype != torch.float32
         return torch.autocast(self.device.type, self.dtype if enabled else None, enabled)
+
+    def batch_for(self, input_shape: Sequence[int]) -> int:
+        """A batch size for inference. On a CPU, small batches keep the maps in cache."""
+        pixels = 1 << (17 if self.device.type == "cpu" else 21)
+        return max(pixels // math.prod(input_shape[1:]), 8)
+
+    def for_inference(self, model: nn.Module) -> Callable[[Tensor], Any]:
+        """The model with its present weights, cast once where autocast would for every batch."""
+        cast = {
+            name: weight.detach().to(self.dtype)
+            for name, weight in model.named_parameters()
+            if _can_be_cast(name, model.get_submodule(name.rpartition(".")[0]))
+        }
+
+        def run(inputs: Tensor) -> Any:
+            with torch.no_grad(), self.autocast():
+                return torch.func.functional_call(model, cast, (inputs,), tie_weights=False)
+
+        return run
 
     @contextmanager
     def tuned(self) -> Iterator[None]:
@@ -75,6 +112,13 @@ def kernel_search(enabled: bool) -> Iterator[None]:
         yield
     finally:
         torch.backends.cudnn.benchmark = before
+
+
+def _can_be_cast(name: str, layer: nn.Module) -> bool:
+    if name.endswith(".gamma"):  # a block's scale, which would widen all that follows
+        return True
+    is_plain = type(layer).__module__.startswith(("torch", "twofold")) and "decision" not in name
+    return is_plain and isinstance(layer, nn.Conv2d | nn.Linear)
 
 
 def _choose_device(name: str) -> torch.device:

@@ -1,6 +1,7 @@
 """The training loop."""
 
 import math
+import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -8,19 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from twofold.data.batches import ImageBatcher
-from twofold.data.sound_batches import SoundBatcher
-from twofold.data.store import Store
 from twofold.errors import DivergedError
+from twofold.methods.front import Front
 from twofold.methods.objective import Objective, Outcome
 from twofold.methods.sampler import LoadShuffleSplit
 from twofold.methods.step import Mix
 from twofold.recipes.recipe import Recipe
 from twofold.seeds import seeded, seeded_globally
+from twofold.training.average import Average
 from twofold.training.compilation import CompiledObjective, should_compile
 from twofold.training.cuda_graphs import GraphedStep
 from twofold.training.feed import Feed
-from twofold.training.hardware import Hardware, kernel_search
+from twofold.training.hardware import kernel_search
 from twofold.training.optimizers import create_optimizer
 from twofold.training.turns import Job
 
@@ -29,7 +29,7 @@ STEPS_BETWEEN_CHECKS = 100
 
 
 class Trainer:
-    """Trains the objective's model on the samples in `store`.
+    """Trains the objective's model on what `feed` gives.
 
     An epoch depends only on the seed, its number, and the weights and optimizer state before it.
     """
@@ -37,27 +37,31 @@ class Trainer:
     def __init__(
         self,
         objective: Objective,
-        store: Store,
+        feed: Feed,
         labels: Tensor,
-        batcher: ImageBatcher | SoundBatcher,
         recipe: Recipe,
-        hardware: Hardware,
+        front: Front | None = None,
     ) -> None:
-        self.objective, self.recipe, self.hardware = objective, recipe, hardware
-        self.model, device = objective.model, hardware.device
-        hardware.place_(self.model)
-        self.feed, self.labels, self.batcher = Feed(store, hardware), labels.to(device), batcher
+        """The model must be on the feed's device."""
+        self.objective, self.feed, self.recipe, self.front = objective, feed, recipe, front
+        self.model, self.hardware, device = objective.model, feed.hardware, feed.hardware.device
+        self.labels, dtype = labels.to(device), feed.hardware.dtype
         self.sampler = LoadShuffleSplit(
             labels, recipe.batch_size, recipe.classes_per_batch, recipe.seed
         )
-        self.optimizer = create_optimizer(self.model, recipe.optimizer)
-        self.scaler = torch.amp.GradScaler(device.type, enabled=hardware.dtype == torch.float16)
+        steps = recipe.epochs * len(self.sampler)
+        self.optimizer = create_optimizer(self.model, recipe.optimizer, dtype)
+        self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+        self.average = Average(self.model, recipe.average * steps)
         self.fixed_shapes = self.sampler.groups == 1
         self.compiled = None
-        if should_compile(recipe, self.model, device, recipe.epochs * len(self.sampler)):
+        if not objective.run and should_compile(recipe, self.model, device, steps):
             self.compiled = CompiledObjective(objective, device, fixed_shapes=self.fixed_shapes)
         self.update: Callable[..., Tensor] = self.step
-        if device.type == "cuda":
+        # In float16, only the fused optimizers can skip an overflowed step without waiting.
+        if device.type == "cuda" and not (
+            dtype == torch.float16 and recipe.optimizer.name == "muon"
+        ):
             self.update = GraphedStep(self.step)
         self.loss_names: list[str] = []
 
@@ -71,6 +75,8 @@ class Trainer:
         totals = torch.zeros((), device=device)
 
         self.objective.train()
+        if self.front:
+            self.front.eval()
         with seeded_globally(recipe.seed, "dropout", epoch, device):
             for number, arguments in enumerate(self._draw(epoch, batches, scales), 1):
                 losses = self.update(*arguments)
@@ -81,6 +87,8 @@ class Trainer:
                 advance(share)
                 yield
 
+        if epoch + 1 == recipe.epochs:
+            self.average.adopt_()
         _require_finite(totals[0], "the loss", epoch)
         state = [
             tensor for tensor in self.model.state_dict().values() if tensor.is_floating_point()
@@ -93,6 +101,20 @@ class Trainer:
             "train_seconds": time.perf_counter() - started,
         }
 
+    def time_a_step(self) -> float:
+        """Train for a second or so, and return the seconds of a usual step."""
+        times: list[float] = []
+        while len(times) < 4 or (sum(times[2:]) < 0.7 and len(times) < 200):
+            job = self.epoch(0, lambda _: None)
+            started = time.perf_counter()
+            for _ in job:
+                self.labels[0].item()  # wait for the device
+                times.append(time.perf_counter() - started)
+                started += times[-1]
+                if len(times) >= 4 and sum(times[2:]) >= 0.7:
+                    job.close()
+        return statistics.median(times[2:])
+
     def step(
         self,
         samples: Tensor,
@@ -102,8 +124,7 @@ class Trainer:
         scale: Tensor | float,
     ) -> Tensor:
         """Update the weights once, and return the losses. Nothing here waits for the device."""
-        images = self.batcher.augment(samples, self.recipe.augment, chance)
-        images = images.contiguous(memory_format=self.hardware.layout)
+        images = self.feed.inputs(samples, chance)
         with kernel_search(self.fixed_shapes and self._is_usual(labels)):
             with self.hardware.autocast():
                 outcome = self._forward(images, labels, mix)
@@ -112,26 +133,30 @@ class Trainer:
             self.scaler.unscale_(self.optimizer)
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.optimizer.clip_norm)
         for group in self.optimizer.param_groups:
-            group["lr"] = self.recipe.optimizer.learning_rate * scale
+            group["lr"] = group["initial_lr"] * scale
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
+        self.average.update_()
         self.loss_names = ["loss", *outcome.terms]
         return torch.stack([outcome.loss, *outcome.terms.values()]).detach()
 
     def _draw(self, epoch: int, batches: list[Tensor], scales: list[float]) -> Iterator[Any]:
         """Each step's arguments. The small ones go to the device in one piece."""
         seed, send, sizes = self.recipe.seed, self.hardware.send, list(map(len, batches))
-        chance = torch.rand(sum(sizes), 5, generator=seeded(seed, "augmentation", epoch))
-        mixes: Iterable[Mix | None] = [None] * len(sizes)
+        rows, count = torch.cat(batches), len(batches)
+        chance = self.feed.chance(rows, seed, epoch)
+        mixes: Iterable[Mix | None] = [None] * count
         if dpl := self.objective.dpl:
             mixing = seeded(seed, "mixing", epoch)
             lams, pairings = zip(*(dpl.draw(size, mixing) for size in sizes), strict=True)
-            mixes = map(Mix, send(torch.stack(lams)), send(torch.cat(pairings)).split(sizes))
+            done = (epoch + torch.arange(count) / count) / self.recipe.epochs
+            mixed = torch.stack(lams).where(done < 1 - self.recipe.schedule.unmixed, 1)
+            mixes = map(Mix, send(mixed), send(torch.cat(pairings)).split(sizes))
         # A graph would freeze a Python number at the value that it was recorded with.
         rates = send(torch.tensor(scales)) if isinstance(self.update, GraphedStep) else scales
-        samples = self.feed.batches(batches, self.batcher.places(self.recipe.augment, chance))
-        labels = self.labels[send(torch.cat(batches))].split(sizes)
+        samples = self.feed.batches(batches, chance, epoch)
+        labels = self.labels[send(rows)].split(sizes)
         return zip(samples, labels, send(chance).split(sizes), mixes, rates, strict=True)
 
     def _is_usual(self, labels: Tensor) -> bool:

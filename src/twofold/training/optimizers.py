@@ -1,25 +1,50 @@
 """Optimizers, and their state as named tensors."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from twofold.recipes.recipe import Optimizer
+from twofold.training.muon import Muon
 
 
-def create_optimizer(model: nn.Module, settings: Optimizer) -> torch.optim.Optimizer:
-    """A fused optimizer over the model's named weights, which must be on their device already."""
-    weights, rate, decay = model.named_parameters(), settings.learning_rate, settings.weight_decay
+def create_optimizer(
+    model: nn.Module, settings: Optimizer, dtype: torch.dtype
+) -> torch.optim.Optimizer:
+    """A fused optimizer over the named weights that train, which must be on their device already.
+
+    Each group's `initial_lr` is the rate that the schedule scales.
+    """
+    weights = [(name, weight) for name, weight in model.named_parameters() if weight.requires_grad]
+    rate, decay = settings.learning_rate, settings.weight_decay
+    groups: list[dict[str, Any]] = [{"params": weights, "initial_lr": rate}]
+    options: dict[str, Any] = {"lr": rate, "weight_decay": decay, "fused": True}
+    if settings.name == "sgd":
+        sgd = torch.optim.SGD(groups, momentum=settings.momentum, **options)
+        # Left to itself it sets these in its first step, which loss scaling often skips.
+        for _, weight in weights if settings.momentum else ():
+            sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+        return sgd
+    options["capturable"] = weights[0][1].is_cuda
     if settings.name == "adam":
-        betas = settings.momentum, 0.999
-        on_cuda = next(model.parameters()).is_cuda
-        return torch.optim.Adam(
-            weights, rate, betas, weight_decay=decay, fused=True, capturable=on_cuda
-        )
-    sgd = torch.optim.SGD(weights, rate, settings.momentum, weight_decay=decay, fused=True)
-    # Left to itself it sets these in its first step, which loss scaling often skips.
-    for weight in model.parameters() if settings.momentum else ():
-        sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
-    return sgd
+        return torch.optim.Adam(groups, betas=(settings.momentum, 0.999), **options)
+
+    def kind(weight: Tensor) -> str:
+        is_filters = weight.ndim == 4 and weight[0].numel() > 25  # not a stem's, nor depthwise
+        return "muon" if is_filters and settings.name == "muon" else "decayed" * (weight.ndim > 1)
+
+    kinds = {
+        "muon": {"initial_lr": settings.muon_rate, "muon": True},
+        "decayed": {"initial_lr": rate},
+        "": {"initial_lr": rate, "weight_decay": 0.0},
+    }
+    members = {name: [pair for pair in weights if kind(pair[1]) == name] for name in kinds}
+    groups = [{"params": members[name], **kinds[name]} for name in kinds if members[name]]
+    options["betas"] = settings.momentum, 0.99
+    if settings.name == "muon":
+        return Muon(groups, dtype, **options)
+    return torch.optim.AdamW(groups, **options)
 
 
 def optimizer_tensors(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:

@@ -1,0 +1,101 @@
+"""A model made ready to train on one split: built, started from the data, and given a trainer."""
+
+import copy
+import time
+from dataclasses import replace
+from itertools import islice
+
+import torch
+
+from twofold.classifier.classifier import Classifier
+from twofold.classifier.description import Attachments, Description
+from twofold.commands.build import build_objective, choose_preprocessing
+from twofold.commands.run_data import RunData
+from twofold.data.workers import peek
+from twofold.methods.criterion import BalancedCrossEntropy
+from twofold.models.compact import Whitening
+from twofold.recipes.recipe import Recipe
+from twofold.training.feed import CachedFeed, Feed
+from twofold.training.hardware import Hardware
+from twofold.training.head import fit_head_
+from twofold.training.loop import Trainer
+
+SHARE_PLANNED = 0.95
+"""Of the time before a deadline. The rest is for saving, and for drift."""
+
+
+class Learner:
+    """`recipe` has what building the model settled. `trainer` is there after `prepare`."""
+
+    trainer: Trainer
+
+    def __init__(self, data: RunData, split: str, recipe: Recipe, hardware: Hardware) -> None:
+        self.data, self.store, self.hardware = data, data.stores[split], hardware
+        self.labels = torch.tensor(data.labels[split])
+        self.objective, self.front, self.recipe = build_objective(recipe, len(data.classes))
+        description = Description(
+            architecture=recipe.model,
+            attachments=Attachments(dpl=self.objective.dpl, dpm=self.objective.dpm),
+            classes=tuple(data.classes),
+            preprocessing=choose_preprocessing(recipe, self.store),
+            sound=recipe.sound,
+        )
+        self.classifier = Classifier(self.objective.model, description, hardware)
+
+    def prepare(self, deadline: float | None = None) -> None:
+        """Do the work that comes before the first step. With a `deadline` on the monotonic clock,
+        set the epochs so that the whole run ends about then."""
+        recipe, model, hardware = self.recipe, self.objective.model, self.hardware
+        feed = Feed(self.store, self.classifier.batcher, recipe.augment, hardware)
+        for layer in model.modules():
+            if isinstance(layer, Whitening):
+                count = max(
+                    (1 << 19) // (recipe.decoder.input_shape[1] * recipe.decoder.input_shape[2]), 8
+                )
+                layer.fit_(next(feed.look(self._spread(count), count)))
+        if recipe.balance:
+            frequencies = hardware.send(self.labels.bincount() / len(self.labels))
+            self.objective.criterion = BalancedCrossEntropy(recipe.label_smoothing, frequencies)
+        if self.front and recipe.tune.views:
+            feed = CachedFeed(feed, self.front, recipe.tune.views, recipe.seed, self.data.memory)
+            self.objective.run = self.front.resume
+        if recipe.tune.fit_head and recipe.pretrained:
+            self._fit_head(feed)
+        if deadline is not None:
+            self.recipe = recipe.stretched(self._epochs_until(deadline, feed))
+        self.trainer = Trainer(self.objective, feed, self.labels, self.recipe, self.front)
+
+    def _spread(self, count: int) -> torch.Tensor:
+        return torch.tensor(peek(range(len(self.labels)), count))
+
+    def _fit_head(self, feed: Feed) -> None:
+        each = max(4000 // len(self.data.classes), 10)
+        by_class = self.labels.argsort(stable=True).split(self.labels.bincount().tolist())
+        rows = torch.cat([torch.tensor(peek(part.tolist(), each)) for part in by_class])
+        model, size = self.objective.model.eval(), self.recipe.batch_size
+        with self.hardware.autocast():
+            fit_head_(model, self.objective.run or model, feed.look(rows, size), self.labels[rows])
+
+    def _epochs_until(self, deadline: float, feed: Feed) -> int:
+        """Time a few steps and predictions, and undo the steps."""
+        recipe, model, stores = self.recipe, self.objective.model, self.data.stores
+        before = copy.deepcopy(model.state_dict())
+        trial = Trainer(
+            self.objective, feed, self.labels, replace(recipe, compile="never"), self.front
+        )
+        step = trial.time_a_step()
+        model.load_state_dict(before)
+        arrays = list(
+            islice(self.store.arrays(), self.hardware.batch_for(recipe.decoder.input_shape))
+        )
+        for _ in range(2):  # the first time warms up
+            started = time.monotonic()
+            list(self.classifier.probabilities(arrays))
+        scoring = (time.monotonic() - started) / len(arrays)
+        test, validation, refit = (len(stores.get(s, ())) for s in ("test", "validation", "refit"))
+        epoch = step * len(trial.sampler) * (1 + refit / len(self.labels))
+        epoch += scoring * validation / recipe.validate_every
+        left = deadline - time.monotonic() - scoring * (test + validation)
+        # On stored outputs there is little more to learn after a few passes, and more overfits.
+        most = 3 * recipe.epochs if self.objective.run else 20 * recipe.epochs
+        return min(max(int(SHARE_PLANNED * left / epoch), 1), most)

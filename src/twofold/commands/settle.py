@@ -1,0 +1,94 @@
+"""From what the user asked for to a recipe that holds every setting."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from twofold.commands.run_data import RunData
+from twofold.console import say
+from twofold.data.images import Framing
+from twofold.data.mirroring import is_symmetric
+from twofold.data.sounds import Sound
+from twofold.data.table import Table
+from twofold.errors import InputError
+from twofold.models.architecture import Architecture
+from twofold.models.catalogue import ARCHITECTURES, find_architecture
+from twofold.recipes.auto import Choice, Effort
+from twofold.recipes.files import load_recipe, with_settings
+from twofold.recipes.profile import profile
+from twofold.recipes.recipe import Recipe
+from twofold.storage import StrPath
+from twofold.training.hardware import Hardware
+
+_FIXED = "model", "epochs", "pretrained", "data.per_class", "data.holdout", "data.validation"
+
+
+def choose_automatically(
+    table: Table,
+    settings: Mapping[str, Any],
+    effort: Effort | None,
+    minutes: float | None,
+    hardware: Hardware,
+) -> str | Recipe:
+    """`auto`'s recipe, around what the settings fix."""
+    fixed = with_settings(
+        Recipe(model="", epochs=1), {k: v for k, v in settings.items() if k in _FIXED}
+    )
+    data, on_gpu = profile(table, fixed.data), hardware.device.type == "cuda"
+    model, memory = fixed.model or None, hardware.step_memory
+    epochs = fixed.epochs if "epochs" in settings else None
+    choice = Choice(data, effort or "normal", model, epochs, fixed.pretrained, on_gpu, memory)
+    if minutes and not effort:
+        return choice.within(60 * minutes * hardware.measure_speed())
+    return choice.recipe()
+
+
+def choose_mirroring(recipe: Recipe, settings: Mapping[str, Any], data: RunData) -> Recipe:
+    """The last of `auto`'s choices, which needs the training samples and their labels."""
+    if recipe.sound or recipe.tune.views == 1:
+        return recipe
+    flip = settings.get("augment.flip")
+    if flip is None:
+        flip = is_symmetric(data.stores["train"], torch.tensor(data.labels["train"]))
+    mirror = flip and not recipe.tune.views  # it would double the time of a large model's answers
+    chosen = {"augment.flip": flip, "augment.alternate": flip, "input.mirror": mirror}
+    return with_settings(recipe, {k: v for k, v in chosen.items() if k not in settings})
+
+
+def settle_recipe(base: StrPath | Recipe, settings: Mapping[str, Any], table: Table) -> Recipe:
+    """The base recipe with the settings applied, and what the model needs filled in."""
+    recipe = with_settings(base if isinstance(base, Recipe) else load_recipe(base), settings)
+    if recipe.refit and not (table.rows("validation") or recipe.data.validation):
+        say("There is no validation split to refit on: the run trains on all but the test split")
+        recipe = replace(recipe, refit=False)
+    if recipe.refit and recipe.data.per_class and table.rows("validation"):
+        raise InputError("--refit on the data's own validation split would exceed --per-class")
+    architecture = find_architecture(recipe.model)
+    if table.kind == "sound":
+        sound = recipe.sound or Sound()
+        channels = 3 if recipe.model.startswith("torchvision/") else sound.channels
+        recipe = replace(recipe, sound=replace(sound, channels=channels))
+    elif architecture.takes_sound or recipe.sound:
+        asker = recipe.model if architecture.takes_sound else "the recipe"
+        raise InputError(f"{asker} takes sound, and the data is images")
+    else:
+        recipe = replace(recipe, input=_settle_framing(recipe.input, architecture))
+    clip_norm = recipe.optimizer.clip_norm or architecture.clip_norm
+    return replace(
+        recipe,
+        model=architecture.full_name or recipe.model,
+        pretrained=recipe.pretrained and recipe.model not in ARCHITECTURES,
+        optimizer=replace(recipe.optimizer, clip_norm=clip_norm),
+    )
+
+
+def _settle_framing(given: Framing, architecture: Architecture) -> Framing:
+    return replace(
+        given,
+        size=given.size or architecture.size,
+        channels=given.channels or architecture.channels,
+        short_side=given.short_side or (None if given.size else architecture.short_side),
+        interpolation=given.interpolation or architecture.interpolation,
+    )

@@ -1,0 +1,192 @@
+"""What `auto` chooses, and that its runs learn, repeat and resume."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageDraw
+
+import twofold
+from twofold.commands import learner
+from twofold.data.images import Framing
+from twofold.data.mirroring import is_symmetric
+from twofold.data.sources.any_source import read_table
+from twofold.data.splits import Selection
+from twofold.recipes.auto import PRETRAINED, Choice
+from twofold.recipes.profile import Profile, profile
+from twofold.training.loop import Trainer
+
+from helpers import (
+    assert_same_weights,
+    refused,
+    sample_digits,
+    stopped_after,
+    store_of,
+    write_digits,
+    write_tones,
+)
+
+PHOTOS = Profile("image", 1500, 0, 500, height=3000, width=4000)
+THUMBNAILS = replace(PHOTOS, height=32, width=32)
+WORDS = Profile("sound", 1500, 0, 500, seconds=0.8, rate=44_100)
+
+
+def choose(data, effort="normal", model=None, pretrained=True, on_gpu=False, memory=2**31):
+    return Choice(data, effort, model, None, pretrained, on_gpu, memory)
+
+
+def auto(data, out, **options):
+    return twofold.train(data, out, **{"device": "cpu", "quiet": True, **options})
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "model", "shape"),
+    [
+        (PHOTOS, {}, PRETRAINED, (3, 192, 256)),
+        (replace(PHOTOS, is_grey=True), {}, PRETRAINED, (3, 192, 256)),
+        (
+            PHOTOS,
+            {"model": "timm/vit_tiny_patch16_224"},
+            "timm/vit_tiny_patch16_224",
+            (3, 224, 224),
+        ),
+        (PHOTOS, {"pretrained": False}, "compact-photo", (3, 56, 72)),
+        (THUMBNAILS, {}, PRETRAINED, (3, 160, 160)),
+        (THUMBNAILS, {"pretrained": False}, "compact", (3, 32, 32)),
+        (replace(THUMBNAILS, is_grey=True), {}, "compact-small", (1, 32, 32)),
+        (replace(THUMBNAILS, height=4, width=40), {"pretrained": False}, "compact", (3, 16, 48)),
+        (WORDS, {}, "compact-sound", (1, 40, 101)),
+        (replace(WORDS, seconds=600), {}, PRETRAINED, (3, 128, 501)),
+    ],
+)
+def test_the_model_and_its_input_follow_the_data(data, options, model, shape):
+    recipe = choose(data, **options).recipe()
+    assert (recipe.model, recipe.decoder.input_shape) == (model, shape)
+    assert recipe.input.short_side is None  # no edge is cropped away
+
+
+def test_the_papers_models_get_their_papers_recipes():
+    assert choose(THUMBNAILS, model="cifar-resnet56").recipe() == "dpn-cifar"
+
+
+def test_effort_time_and_memory_bound_the_choice():
+    scratch = [
+        choose(THUMBNAILS, effort, pretrained=False) for effort in ("quick", "normal", "best")
+    ]
+    quick, normal, best = (choice.recipe() for choice in scratch)
+    assert quick.epochs < normal.epochs < best.epochs
+    assert [scratch[0].within(macs) for macs in (1e9, 1e14, 1e18)] == [quick, normal, best]
+    assert choose(PHOTOS, memory=2**26).recipe().batch_size < choose(PHOTOS).recipe().batch_size
+    assert choose(PHOTOS, on_gpu=True).recipe().tune.views == 0
+
+
+def test_the_profile_comes_from_readable_training_samples(tmp_path):
+    write_digits(tmp_path / "train", range(10))
+    (tmp_path / "train" / "0" / "000.png").write_text("damaged")
+    (tmp_path / "test" / "0").mkdir(parents=True)
+    Image.new("RGB", (500, 500), "red").save(tmp_path / "test" / "0" / "red.png")
+    found = profile(read_table(tmp_path), Selection(per_class=4))
+    assert found == Profile("image", 12, 0, 1, height=28, width=28, is_grey=True)
+
+
+def arrows(count, directions):
+    """Coloured arrows of any size and place, pointing in one of these directions."""
+    luck, pictures = np.random.default_rng(0), []
+    for _ in range(count):
+        picture = Image.new("RGB", (48, 48), tuple(luck.integers(0, 90, 3)))
+        size, centre, sign = luck.uniform(6, 12), luck.uniform(14, 34, 2), luck.choice(directions)
+        corners = np.array([[sign, 0], [-sign, 0.8], [-sign, -0.8]]) * size + centre
+        ImageDraw.Draw(picture).polygon(corners.ravel().tolist(), tuple(luck.integers(150, 255, 3)))
+        pictures.append(picture)
+    return np.array(pictures)
+
+
+def symmetric(pixels, classes):
+    framing = Framing(size=pixels.shape[1:3], channels=3)
+    labels = torch.arange(classes).repeat_interleave(len(pixels) // classes)
+    return is_symmetric(store_of(pixels, framing), labels)
+
+
+def test_only_classes_that_look_alike_in_a_mirror_are_mirrored():
+    digits = sample_digits()[:, :40].reshape(-1, 28, 28, 1)
+    tinted = (digits * np.random.default_rng(0).uniform(0.3, 1, (400, 1, 1, 3))).astype(np.uint8)
+    assert not symmetric(tinted, 10)
+    assert not symmetric(np.concatenate([arrows(40, [1]), arrows(40, [-1])]), 2)
+    assert symmetric(arrows(80, [1, -1]), 2)
+    assert not symmetric(arrows(8, [1, -1]), 2)  # too few to know
+
+
+@pytest.fixture(scope="module")
+def quick(digits, tmp_path_factory):
+    return auto(digits, tmp_path_factory.mktemp("run"), epochs=12)
+
+
+def test_digits_are_learned_unmirrored_and_the_saved_recipe_repeats_the_run(
+    quick, digits, tmp_path
+):
+    assert quick.test.accuracy >= 0.9
+    assert not quick.recipe.augment.flip
+    assert not quick.recipe.input.mirror
+    assert twofold.evaluate(quick.out, digits, device="cpu") == quick.test
+    assert_same_weights(quick.out, auto(digits, tmp_path, recipe=quick.out / "recipe.toml").out)
+
+
+def test_muon_and_the_average_resume_to_the_same_bits(digits, tmp_path):
+    options = {"epochs": 4, "method": "dpl+dpm", "settings": {"average": 0.5, "augment.flip": True}}
+    whole = auto(digits, tmp_path / "whole", **options)
+    with stopped_after(2) as on_epoch:
+        auto(digits, tmp_path / "broken", on_epoch=on_epoch, **options)
+    assert_same_weights(whole.out, auto(digits, tmp_path / "broken", resume=True).out)
+    assert whole.recipe.augment.flip
+
+
+def test_sound_is_learned(tmp_path):
+    run = auto(write_tones(tmp_path / "data", range(20)), tmp_path / "run", epochs=15)
+    assert (run.recipe.model, run.test.accuracy) == ("compact-sound", 1)
+
+
+@pytest.mark.parametrize("stop", [2, 3, 4])
+def test_refitting_ends_as_a_run_on_both_splits_and_keeps_the_score_from_before(
+    stop, digits, tmp_path
+):
+    data = shutil.copytree(digits, tmp_path / "data")
+    write_digits(data / "val", range(40, 45))
+    plain = auto(data, tmp_path / "plain", epochs=3)
+    with stopped_after(stop) as on_epoch:
+        auto(data, tmp_path / "run", epochs=3, refit=True, on_epoch=on_epoch)
+    run = auto(data, tmp_path / "run", resume=True)
+    assert (run.validation, len(run.history)) == (plain.validation, 6)
+    files = [*sorted(data.glob("train/*/*")), *sorted(data.glob("val/*/*"))]
+    both = {"train": (files, [file.parent.name for file in files]), "test": data / "test"}
+    expected = auto(both, tmp_path / "both", recipe=plain.out / "recipe.toml")
+    assert_same_weights(run.out, expected.out)
+    with refused("trained on every image"):
+        twofold.evaluate(run.out, data / "val")
+
+
+def test_minutes_set_the_epochs_from_the_time_of_a_step_and_leave_no_trace(
+    digits, tmp_path, monkeypatch
+):
+    timed = Trainer.time_a_step
+    monkeypatch.setattr(Trainer, "time_a_step", lambda self: timed(self) * 0 + 100)
+    monkeypatch.setattr(learner, "SHARE_PLANNED", 1)
+    run = auto(digits, tmp_path / "run", minutes=550 / 60, recipe="dpl-mnist")
+    assert len(run.history) == run.recipe.epochs == 5  # of one step each
+    assert_same_weights(run.out, auto(digits, tmp_path / "same", recipe="dpl-mnist", epochs=5).out)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"effort": "fast"}, "unknown effort 'fast'"),
+        ({"effort": "quick", "recipe": "dpl-mnist"}, "--effort is for the auto recipe"),
+        ({"minutes": 1, "epochs": 2}, "one or the other"),
+        ({"minutes": 0}, "minutes must be above 0"),
+        ({"per_class": 0}, "per_class must be above 0"),
+    ],
+)
+def test_options_at_odds_are_named(options, message, digits, tmp_path):
+    with refused(message):
+        auto(digits, tmp_path, **options)

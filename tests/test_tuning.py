@@ -1,0 +1,192 @@
+"""The parts of `auto`'s training: the frozen front, the head's fit, Muon, averaging, balance."""
+
+import copy
+
+import numpy as np
+import pytest
+import timm
+import torch
+from timm.optim.muon import zeropower_via_newtonschulz
+from torch import nn
+from torch.nn.functional import cross_entropy, one_hot
+from torch.testing import assert_close
+from torchvision.transforms import functional as reference
+
+import twofold
+from twofold.data import distortions
+from twofold.methods.criterion import BalancedCrossEntropy
+from twofold.methods.front import Front, find_front
+from twofold.methods.probe import probe
+from twofold.models.compact import Whitening
+from twofold.recipes.recipe import Optimizer
+from twofold.training.average import Average
+from twofold.training.head import fit_head_
+from twofold.training.optimizers import create_optimizer
+
+from helpers import assert_same_weights, gradients, refused, stopped_after, weights
+
+
+@pytest.mark.parametrize("name", ["resnet18", "convnext_atto", "efficientnet_b0"])
+def test_the_back_on_stored_outputs_has_the_whole_models_gradients(name):
+    images, labels = torch.randn(4, 3, 160, 160), torch.tensor([0, 1, 2, 1])
+    model = timm.create_model(name, num_classes=3)
+    trace = probe(model, images)
+    front = Front(model, trace, find_front(trace, 0.2))
+    objective = twofold.attach_(model, images, dpl={"cut": front.name})
+    front.freeze_()
+    assert front.can_be_skipped()
+    model.train()
+    front.eval()
+    before, found = copy.deepcopy(model.state_dict()), []
+    for inputs, objective.run in [(images, None), (front.outputs(images), front.resume)]:
+        model.zero_grad()
+        objective(inputs, labels, twofold.Mix(0.3, torch.tensor([1, 2, 3, 0]))).loss.backward()
+        found.append({k: v for k, v in gradients(model).items() if v is not None})
+    assert_close(*found)
+    assert 0 < len(found[0]) < len(list(model.parameters()))
+    first = list(before)[:5]  # with its BatchNorm's statistics
+    assert all(torch.equal(before[key], model.state_dict()[key]) for key in first)
+
+
+def test_a_model_that_takes_no_empty_batch_runs_its_front_at_every_step(fine_tune, tmp_path):
+    tune = fine_tune(tmp_path, {"input.size": [160, 160]}, model="timm/test_vit").recipe.tune
+    assert (tune.frozen, tune.views) == ("blocks.4", 0)
+
+
+def test_the_front_ends_where_the_share_says():
+    trace = probe(timm.create_model("resnet18"), torch.zeros(2, 3, 64, 64))
+    assert [find_front(trace, share) for share in (0.2, 0.45, 1)] == ["layer3", "layer2", None]
+
+
+@pytest.fixture
+def fine_tune(digits, monkeypatch):
+    """`auto`'s fine-tuning, with random weights standing in for published ones."""
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, _, **more: create(name, **more))
+
+    def run(out, settings=None, **options):
+        settings = {"input.size": [64, 64], **(settings or {})}
+        options = {"model": "timm/resnet10t", "epochs": 3, "device": "cpu", **options}
+        return twofold.train(digits, out, settings=settings, quiet=True, **options)
+
+    return run
+
+
+def test_fine_tuning_learns_resumes_and_spills_to_disk_alike(fine_tune, digits, tmp_path):
+    whole = fine_tune(tmp_path / "whole", method="dpl+dpm")
+    assert whole.test.accuracy >= 0.8
+    assert whole.recipe.tune.frozen == whole.recipe.dpl.cut == "layer3"
+    assert list(whole.recipe.dpm.units) == ["layer4.0"]
+    assert twofold.evaluate(whole.out, digits, device="cpu") == whole.test
+    with stopped_after(1) as on_epoch:
+        fine_tune(tmp_path / "broken", method="dpl+dpm", on_epoch=on_epoch)
+    assert_same_weights(whole.out, fine_tune(tmp_path / "broken", resume=True, memory=0).out)
+
+
+def test_a_stored_front_trains_as_one_that_runs_at_every_step(fine_tune, tmp_path):
+    still = {f"augment.{key}": 0 for key in ("shift", "rotate", "zoom", "colour")}
+    still |= {"precision": "float32", "optimizer.name": "sgd"}
+    runs = [fine_tune(tmp_path / f"{n}", still | {"tune.views": n}).out for n in (0, 1)]
+    assert_close(*map(weights, runs), rtol=0, atol=1e-3)
+
+
+def test_methods_before_a_stored_front_are_refused(fine_tune, tmp_path):
+    with refused("dpl.cut must be 'layer3' or later"):
+        fine_tune(tmp_path, {"dpl.cut": "layer1"}, method="dpl")
+    with refused("dpm.units must be behind the frozen 'layer3'"):
+        fine_tune(tmp_path, {"dpm.units": ["layer1.*", "layer4.*"]}, method="dpm")
+
+
+def test_weights_that_cannot_be_downloaded_name_the_way_out(digits, tmp_path, monkeypatch):
+    def offline(*_, **__):
+        raise OSError("no network")
+
+    monkeypatch.setattr(timm.models._builder, "load_pretrained", offline)
+    with refused("no network.*--no-pretrained"):
+        twofold.train(digits, tmp_path, model="timm/resnet10t", quiet=True)
+
+
+def test_the_head_is_a_ridge_fit_in_which_classes_weigh_the_same():
+    labels = torch.tensor([0] * 30 + [1] * 5 + [2] * 10)
+    features, model = torch.randn(45, 6) + one_hot(labels, 6), nn.Linear(6, 3)
+    fit_head_(model, model, features.split(7), labels)
+    root = np.sqrt(15 / labels.bincount()[labels].numpy())[:, None]
+    x = features.double().numpy()
+    x = x - np.average(x, 0, root[:, 0] ** 2)
+    penalty = np.sqrt(0.5) * np.linalg.norm(x, axis=1).mean() * np.eye(6)
+    targets = np.vstack([root * one_hot(labels).numpy(), np.zeros((6, 3))])
+    solution = np.linalg.lstsq(np.vstack([root * x, penalty]), targets, rcond=None)[0]
+    assert model(features).detach().numpy() == pytest.approx(
+        x @ solution * (1 + np.log(27)), abs=1e-4
+    )
+
+
+@pytest.mark.parametrize("shape", [(16, 8, 3, 3), (64, 32, 1, 1)])
+def test_muon_steps_along_timms_orthogonalisation_and_keeps_the_weights_size(shape):
+    layer = nn.Conv2d(shape[1], shape[0], shape[2]).to(memory_format=torch.channels_last)
+    settings = Optimizer(name="muon", learning_rate=0.01, muon_rate=0.1)
+    optimizer, before = create_optimizer(layer, settings, torch.float32), copy.deepcopy(layer)
+    gradient, layer.bias.grad = torch.randn_like(layer.weight), torch.ones(shape[0])
+    layer.weight.grad = gradient.clone()
+    for group in optimizer.param_groups:
+        group["lr"] = group["initial_lr"]
+    optimizer.step()
+    direction = zeropower_via_newtonschulz(
+        gradient.flatten(1), 3, [(3.4445, -4.775, 2.0315)], dtype=torch.float32
+    )
+    size = before.weight.norm()
+    moved = before.weight - 0.1 * size / min(direction.shape) ** 0.5 * direction.view(shape)
+    assert_close(layer.weight, moved * size / moved.norm(), rtol=0, atol=1e-5)
+    assert_close(layer.bias, before.bias - 0.01)
+
+
+def test_the_average_is_torchs():
+    model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4))
+    ema = torch.optim.swa_utils.get_ema_multi_avg_fn(0.8)
+    ours = Average(model, steps=5)
+    theirs = torch.optim.swa_utils.AveragedModel(model, multi_avg_fn=ema, use_buffers=True)
+    theirs.update_parameters(model)
+    for _ in range(7):
+        model(torch.randn(6, 3))
+        nn.init.normal_(model[0].weight)
+        ours.update_()
+        theirs.update_parameters(model)
+    ours.adopt_()
+    inputs = torch.randn(2, 3)
+    assert_close(model.eval()(inputs), theirs.eval()(inputs))
+
+
+def test_whitening_leaves_patches_uncorrelated():
+    images, layer = torch.randn(200, 3, 9, 9).cumsum(1).cumsum(2), Whitening(3)
+    layer.fit_(images)
+    outputs = layer(images).transpose(0, 1).flatten(1)
+    assert_close(outputs[:12] @ outputs[:12].T / outputs.shape[1], torch.eye(12), rtol=0, atol=0.02)
+    assert_close(outputs[12:], -outputs[:12])
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.2])
+def test_balance_is_cross_entropy_on_even_classes_and_undoes_uneven_ones(smoothing):
+    logits, labels = torch.randn(9, 3), torch.arange(9) % 3
+    even = BalancedCrossEntropy(smoothing, torch.full((3,), 1 / 3))
+    assert_close(even(logits, labels), cross_entropy(logits, labels, label_smoothing=smoothing))
+    # Where the input says nothing, the best answer is that all classes are equally likely.
+    labels, blind = torch.tensor([0] * 17 + [1] * 2 + [2]), torch.zeros(3, requires_grad=True)
+    BalancedCrossEntropy(smoothing, labels.bincount() / 20)(blind.expand(20, 3), labels).backward()
+    assert_close(blind.grad, torch.zeros(3))
+
+
+def test_a_shift_is_by_whole_pixels_and_a_turn_is_torchvisions_on_an_oblong(monkeypatch):
+    images = torch.rand(50, 1, 12, 20)
+    shifted = distortions.move(images, 0.1, 0, 0, 0)[..., 1:-1, 2:-2]
+    options = images.unfold(2, 10, 1).unfold(3, 16, 1).flatten(2, 3)
+    assert ((options - shifted[:, :, None]).abs().amax((3, 4)).amin(2) < 1e-4).all()
+    draws = iter([torch.ones(50, 1), *[torch.zeros(50, 1)] * 3])
+    monkeypatch.setattr(distortions, "sometimes", lambda *_: next(draws))
+    expected = reference.rotate(images, 20, reference.InterpolationMode.BILINEAR)
+    inner = ..., slice(3, -3), slice(5, -5)
+    assert_close(distortions.move(images, 0, 20, 0, 0)[inner], expected[inner], rtol=0, atol=1e-4)
+
+
+def test_dpl_mixes_its_share_of_steps():
+    lams = torch.stack([twofold.DPL(share=0.3).draw(2).lam for _ in range(1000)])
+    assert (lams < 1).float().mean() == pytest.approx(0.3, abs=0.05)
