@@ -140,6 +140,14 @@ def test_muon_steps_along_timms_orthogonalisation_and_keeps_the_weights_size(sha
     assert_close(layer.bias, before.bias - 0.01)
 
 
+def test_a_relative_rate_follows_the_size_of_the_weights():
+    layer = nn.Linear(4, 5)
+    nn.init.constant_(layer.weight, -3)
+    settings = Optimizer(name="adamw", learning_rate=0.01, relative=True)
+    groups = create_optimizer(layer, settings, torch.float32).param_groups
+    assert [group["initial_lr"] for group in groups] == pytest.approx([0.03, 0.03])
+
+
 def test_the_average_is_torchs():
     model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4))
     ema = torch.optim.swa_utils.get_ema_multi_avg_fn(0.8)

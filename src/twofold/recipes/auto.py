@@ -109,17 +109,19 @@ class Choice:
         views = min(views, 2) if self.data.kind == "sound" else views
         tune = Tuning(share=0.18, views=views, depthwise=False, fit_head=True)
         # Enlarged thumbnails, and few photos, do best close to the pretrained weights.
-        rate = 8e-4 * min(count / 1500, 1) ** 0.5 if self.data.side > 2 * THUMBNAIL else 1e-4
+        rate = 0.012 * min(count / 1500, 1) ** 0.5 if self.data.side > 2 * THUMBNAIL else 0.0015
         if effort == "best" or (self.on_gpu and effort == "normal"):
             epochs *= 6 if effort == "best" and self.on_gpu else 3
-            tune, rate = Tuning(share=0.5, depthwise=self.on_gpu, fit_head=True), min(rate, 2e-4)
+            tune, rate = Tuning(share=0.5, depthwise=self.on_gpu, fit_head=True), min(rate, 0.003)
         recipe = Recipe(
             model=self.name,
             epochs=epochs,
             batch_size=32 if count >= 256 else 16,
             label_smoothing=0.1,
             tune=tune,
-            optimizer=Optimizer(name="adamw", learning_rate=round(rate, 6), weight_decay=0.05),
+            optimizer=Optimizer(
+                name="adamw", learning_rate=round(rate, 5), relative=True, weight_decay=0.05
+            ),
             schedule=Schedule(linear=True, warmup_epochs=epochs / 10),
         )
         if self.data.kind == "sound":

@@ -20,6 +20,9 @@ Precision = Literal["auto", "float32", "bfloat16", "float16"]
 class Optimizer:
     name: Literal["sgd", "adam", "adamw", "muon"] = "sgd"
     learning_rate: float = 0.1
+    relative: bool = False
+    """Take `learning_rate` as a share of the trained weights' typical size at the start. Published
+    weights differ severalfold in that."""
     muon_rate: float = 0.1
     """Muon's step, as a share of a convolution's size. Its other weights take `learning_rate`."""
     momentum: float = 0.9

@@ -18,6 +18,11 @@ def create_optimizer(
     """
     weights = [(name, weight) for name, weight in model.named_parameters() if weight.requires_grad]
     rate, decay = settings.learning_rate, settings.weight_decay
+    if settings.relative:
+        matrices = [weight.detach() for _, weight in weights if weight.ndim > 1]
+        rate *= (
+            torch.nn.utils.get_total_norm(matrices).item() / sum(map(torch.numel, matrices)) ** 0.5
+        )
     groups: list[dict[str, Any]] = [{"params": weights, "initial_lr": rate}]
     options: dict[str, Any] = {"lr": rate, "weight_decay": decay, "fused": True}
     if settings.name == "sgd":
