@@ -9,14 +9,13 @@ import torch
 from PIL import Image, ImageDraw
 
 import twofold
-from twofold.commands import learner
+from twofold.commands import deadline
 from twofold.data.images import Framing
 from twofold.data.mirroring import is_symmetric
 from twofold.data.sources.any_source import read_table
 from twofold.data.splits import Selection
 from twofold.recipes.auto import PRETRAINED, Choice
 from twofold.recipes.profile import Profile, profile
-from twofold.training.loop import Trainer
 
 from helpers import (
     assert_same_weights,
@@ -67,6 +66,17 @@ def test_the_model_and_its_input_follow_the_data(data, options, model, shape):
     assert recipe.input.short_side is None  # no edge is cropped away
 
 
+def test_long_recordings_are_trained_on_by_fresh_windows():
+    assert [choose(replace(WORDS, seconds=s)).recipe().tune.views for s in (5, 30)] == [1, 0]
+
+
+def test_a_model_gets_an_input_that_it_takes_or_is_refused():
+    recipe = choose(THUMBNAILS, model="torchvision/alexnet", pretrained=False).recipe()
+    assert recipe.input.size == (80, 80)
+    with refused("vit_tiny_patch16_224 does not take this data, as 128x101"):
+        choose(WORDS, model="timm/vit_tiny_patch16_224").recipe()
+
+
 def test_the_papers_models_get_their_papers_recipes():
     assert choose(THUMBNAILS, model="cifar-resnet56").recipe() == "dpn-cifar"
 
@@ -114,6 +124,7 @@ def test_only_classes_that_look_alike_in_a_mirror_are_mirrored():
     tinted = (digits * np.random.default_rng(0).uniform(0.3, 1, (400, 1, 1, 3))).astype(np.uint8)
     assert not symmetric(tinted, 10)
     assert not symmetric(np.concatenate([arrows(40, [1]), arrows(40, [-1])]), 2)
+    assert not symmetric(np.concatenate([*[arrows(40, [1, -1])] * 35, arrows(40, [1])]), 36)
     assert symmetric(arrows(80, [1, -1]), 2)
     assert not symmetric(arrows(8, [1, -1]), 2)  # too few to know
 
@@ -169,10 +180,9 @@ def test_refitting_ends_as_a_run_on_both_splits_and_keeps_the_score_from_before(
 def test_minutes_set_the_epochs_from_the_time_of_a_step_and_leave_no_trace(
     digits, tmp_path, monkeypatch
 ):
-    timed = Trainer.time_a_step
-    monkeypatch.setattr(Trainer, "time_a_step", lambda self: timed(self) * 0 + 100)
-    monkeypatch.setattr(learner, "SHARE_PLANNED", 1)
-    run = auto(digits, tmp_path / "run", minutes=550 / 60, recipe="dpl-mnist")
+    timed = deadline.time_a_step
+    monkeypatch.setattr(deadline, "time_a_step", lambda trainer: timed(trainer) * 0 + 100)
+    run = auto(digits, tmp_path / "run", minutes=10, recipe="dpl-mnist")
     assert len(run.history) == run.recipe.epochs == 5  # of one step each
     assert_same_weights(run.out, auto(digits, tmp_path / "same", recipe="dpl-mnist", epochs=5).out)
 

@@ -37,7 +37,7 @@ def test_copy_a_recipe_train_evaluate_and_predict(twofold, digits, tmp_path, mon
     assert re.search(r"^Epoch \d+/30, loss [\d.]+ \(\d+%, 0:00:\d\d left\)$", messages, re.M)
     assert not {"\x1b", "\r"} & set(messages)
     attachments = json.loads((run / "model.json").read_text())["attachments"]
-    assert attachments == {"dpl": {"cut": "stage2", "alpha": 0.5}}
+    assert attachments == {"dpl": {"cut": "stage2", "alpha": 0.5, "share": 1.0}}
 
     score = json.loads(twofold("evaluate", run, digits, "--json")[1])
     assert score["count"] == 30

@@ -35,6 +35,27 @@ def test_split_folders_are_found_in_any_case_and_clutter_is_ignored(tmp_path):
     assert class_indices(table.samples[-1:], table.classes()) == [1]
 
 
+def test_splits_are_found_within_longer_names(tmp_path):
+    write_digits(tmp_path, range(2), ["training_set/a", "training_set/b", "seg-test/a"])
+    assert summary(read_table(tmp_path)) == {"train": {"a": 2, "b": 2}, "test": {"a": 2}}
+
+
+@pytest.mark.parametrize("inner", ["", "clips/"])
+def test_a_manifest_outranks_folders_that_are_not_its_classes(inner, tmp_path):
+    data = write_digits(tmp_path / "data", range(2), [f"{inner}ann", f"{inner}bob"])
+    rows = [f"{inner}{who}/00{n}.png,{'xy'[n]}" for who in ("ann", "bob") for n in (0, 1)]
+    (data / "labels.csv").write_text("\n".join(["path,label", *rows]))
+    for source in (data, shutil.make_archive(tmp_path / "set", "zip", data)):
+        assert summary(read_table(source)) == {"train": {"x": 2, "y": 2}}
+
+
+def test_other_tables_beside_class_folders_change_nothing(tmp_path):
+    write_digits(tmp_path, range(2), ["a", "b"])
+    (tmp_path / "guesses.csv").write_text("path,label\na/000.png,b")
+    (tmp_path / "prices.csv").write_text("thing,price\nlamp,3")
+    assert summary(read_table(tmp_path)) == {"train": {"a": 2, "b": 2}}
+
+
 def test_a_class_may_be_called_train(tmp_path):
     write_digits(tmp_path, range(2), ["car", "train"])
     assert summary(read_table(tmp_path)) == {"train": {"car": 2, "train": 2}}
@@ -54,6 +75,8 @@ def test_numbered_classes_sort_by_value(tmp_path):
         (["only"], "two classes or more"),
         (["set/a", "set/b"], "If the classes are inside .*set, give that"),
         (["test/a", "test/b"], "no training images"),
+        (["bus", "train/steam", "train/electric"], "train looks like a split and .*bus does not"),
+        (["train_images", "test_images"], "no class folders"),
     ],
 )
 def test_unusable_layouts_are_explained(folders, message, tmp_path):

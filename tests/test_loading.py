@@ -15,7 +15,7 @@ from twofold.data import checks
 from twofold.data.images import Framing
 from twofold.data.loading import load
 from twofold.data.sources.any_source import read_table
-from twofold.data.workers import map_batches
+from twofold.data.workers import map_batches, peek
 
 from helpers import assert_same_weights, refused, train, write_digits
 
@@ -92,6 +92,11 @@ def test_workers_keep_the_order_and_run_no_further_ahead_than_asked(threads, ahe
     for number, results in enumerate(map_batches(str, batches, threads, ahead)):
         assert results == [str(n) for n in range(number * 20, number * 20 + 20)]
         assert len(asked) == min(number + 1 + ahead, 6)
+
+
+def test_a_peek_spans_data_that_is_sorted_by_class():
+    assert peek("a" * 10 + "b" * 9, 10).count("b") == 4
+    assert peek("abc", 10) == ["a", "b", "c"]
 
 
 def test_a_file_that_goes_while_streaming_stops_the_run_by_name(data, tmp_path):

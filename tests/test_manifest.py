@@ -56,6 +56,7 @@ SAVINGS = {
     "decomposed accents": CLEAN.replace("é", "e\u0301"),
     "joined files": CLEAN.replace("b c/3", "path,label,split,group\nb c/3"),
     "a note of two lines": CLEAN.replace("group", "group,note").replace("ann", 'ann,"so\nso"'),
+    "a column without a name": CLEAN.replace("\n", ",\n").replace("ann,", "ann,blurry"),
     "a row without a label": CLEAN + "a/5.png,,train,ann\n",
     "columns reversed": "".join(",".join(r.split(",")[::-1]) + "\n" for r in CLEAN.splitlines()),
 }

@@ -53,6 +53,11 @@ def test_each_form_gives_the_same_pixels_and_labels(form):
     assert [sample.label for sample in table.samples] == ["1", "0", "10", "1"]
 
 
+def test_a_mappings_split_and_speaker_are_kept():
+    record = {"image": PIXELS[0], "label": "a", "speaker_id": torch.tensor(7), "split": "Val"}
+    assert read_table([record]).samples[0][1:] == ("a", "validation", "7")
+
+
 def test_arrays_and_image_folders_train_as_their_files_do(digits, tmp_path):
     def arrays(rows):
         return sample_digits()[:3, rows].reshape(-1, 28, 28), np.arange(3).repeat(len(rows))

@@ -8,6 +8,8 @@ from scipy import signal
 
 import twofold
 from twofold.data import recordings, sounds
+from twofold.data.batches import Augmentation
+from twofold.data.sound_batches import SoundBatcher
 from twofold.data.sounds import Sound
 from twofold.data.store import decode_each
 
@@ -156,6 +158,16 @@ def test_silence_gives_zeros_of_the_stated_shape(front_end, rate, seconds):
     sound = Sound(front_end=front_end, rate=rate, seconds=seconds, channels=3)
     maps = sound.build_front_end()(torch.zeros(2, sound.length))
     assert torch.equal(maps, torch.zeros(2, *sound.input_shape))
+
+
+def test_augmented_sound_is_the_same_under_autocast():
+    batcher, waves = SoundBatcher(Sound().build_front_end()), torch.tensor(WAVE).float()[None]
+    augmentation, found = Augmentation(speed=0.3, gain=5, noise=20, erase=0.1), []
+    for enabled in (False, True):
+        torch.manual_seed(0)
+        with torch.autocast("cpu", torch.float16, enabled):
+            found.append(batcher.augment(waves, augmentation, torch.rand(1, 5)))
+    assert torch.equal(*found)
 
 
 @pytest.fixture(scope="module")

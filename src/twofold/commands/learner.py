@@ -1,15 +1,14 @@
 """A model made ready to train on one split: built, started from the data, and given a trainer."""
 
-import copy
-import time
+import math
 from dataclasses import replace
-from itertools import islice
 
 import torch
 
 from twofold.classifier.classifier import Classifier
 from twofold.classifier.description import Attachments, Description
 from twofold.commands.build import build_objective, choose_preprocessing
+from twofold.commands.deadline import epochs_until
 from twofold.commands.run_data import RunData
 from twofold.data.workers import peek
 from twofold.methods.criterion import BalancedCrossEntropy
@@ -19,9 +18,6 @@ from twofold.training.feed import CachedFeed, Feed
 from twofold.training.hardware import Hardware
 from twofold.training.head import fit_head_
 from twofold.training.loop import Trainer
-
-SHARE_PLANNED = 0.95
-"""Of the time before a deadline. The rest is for saving, and for drift."""
 
 
 class Learner:
@@ -49,10 +45,9 @@ class Learner:
         feed = Feed(self.store, self.classifier.batcher, recipe.augment, hardware)
         for layer in model.modules():
             if isinstance(layer, Whitening):
-                count = max(
-                    (1 << 19) // (recipe.decoder.input_shape[1] * recipe.decoder.input_shape[2]), 8
-                )
-                layer.fit_(next(feed.look(self._spread(count), count)))
+                count = max((1 << 19) // math.prod(recipe.decoder.input_shape[1:]), 8)
+                rows = torch.tensor(peek(range(len(self.labels)), count))
+                layer.fit_(next(feed.look(rows, count)))
         if recipe.balance:
             frequencies = hardware.send(self.labels.bincount() / len(self.labels))
             self.objective.criterion = BalancedCrossEntropy(recipe.label_smoothing, frequencies)
@@ -62,11 +57,12 @@ class Learner:
         if recipe.tune.fit_head and recipe.pretrained:
             self._fit_head(feed)
         if deadline is not None:
-            self.recipe = recipe.stretched(self._epochs_until(deadline, feed))
+            uncompiled = replace(recipe, compile="never")
+            trial = Trainer(self.objective, feed, self.labels, uncompiled, self.front)
+            self.recipe = recipe.stretched(
+                epochs_until(deadline, trial, self.classifier, self.data)
+            )
         self.trainer = Trainer(self.objective, feed, self.labels, self.recipe, self.front)
-
-    def _spread(self, count: int) -> torch.Tensor:
-        return torch.tensor(peek(range(len(self.labels)), count))
 
     def _fit_head(self, feed: Feed) -> None:
         each = max(4000 // len(self.data.classes), 10)
@@ -75,27 +71,3 @@ class Learner:
         model, size = self.objective.model.eval(), self.recipe.batch_size
         with self.hardware.autocast():
             fit_head_(model, self.objective.run or model, feed.look(rows, size), self.labels[rows])
-
-    def _epochs_until(self, deadline: float, feed: Feed) -> int:
-        """Time a few steps and predictions, and undo the steps."""
-        recipe, model, stores = self.recipe, self.objective.model, self.data.stores
-        before = copy.deepcopy(model.state_dict())
-        trial = Trainer(
-            self.objective, feed, self.labels, replace(recipe, compile="never"), self.front
-        )
-        step = trial.time_a_step()
-        model.load_state_dict(before)
-        arrays = list(
-            islice(self.store.arrays(), self.hardware.batch_for(recipe.decoder.input_shape))
-        )
-        for _ in range(2):  # the first time warms up
-            started = time.monotonic()
-            list(self.classifier.probabilities(arrays))
-        scoring = (time.monotonic() - started) / len(arrays)
-        test, validation, refit = (len(stores.get(s, ())) for s in ("test", "validation", "refit"))
-        epoch = step * len(trial.sampler) * (1 + refit / len(self.labels))
-        epoch += scoring * validation / recipe.validate_every
-        left = deadline - time.monotonic() - scoring * (test + validation)
-        # On stored outputs there is little more to learn after a few passes, and more overfits.
-        most = 3 * recipe.epochs if self.objective.run else 20 * recipe.epochs
-        return min(max(int(SHARE_PLANNED * left / epoch), 1), most)

@@ -9,6 +9,7 @@ from twofold.classifier.scoring import Score
 from twofold.commands.learner import Learner
 from twofold.commands.run_data import RunData
 from twofold.console import Progress, say
+from twofold.errors import listing
 from twofold.models.cost import count_parameters
 from twofold.recipes.recipe import Recipe
 from twofold.storage import read_json, write_json
@@ -114,6 +115,7 @@ class Run:
             form = f"{sound.seconds:g} s windows at {sound.rate:,} Hz, {sound.front_end}"
         streamed = sum(data.stores[split].streamed for split in splits)
         form += f"; {streamed:,} do not fit --memory, and stream from disk" * bool(streamed)
+        say(f"Classes: {listing(data.classes, 12)}")
         say(f"Data: {len(data.classes)} classes; {counts}; as {form}")
         start = "pretrained" if recipe.pretrained else "from scratch"
         start += f", frozen up to {recipe.tune.frozen}" if recipe.tune.frozen else ""

@@ -45,8 +45,11 @@ def choose_automatically(
     return choice.recipe()
 
 
-def choose_mirroring(recipe: Recipe, settings: Mapping[str, Any], data: RunData) -> Recipe:
+def choose_views(recipe: Recipe, settings: Mapping[str, Any], data: RunData) -> Recipe:
     """The last of `auto`'s choices, which needs the training samples and their labels."""
+    asked = any(key.startswith("augment.") for key in settings) and "tune.views" not in settings
+    if asked and recipe.tune.views == 1:  # the first view is never augmented
+        recipe = with_settings(recipe, {"tune.views": 2})
     if recipe.sound or recipe.tune.views == 1:
         return recipe
     flip = settings.get("augment.flip")

@@ -10,7 +10,7 @@ from typing import Any, get_args
 from twofold.classifier.scoring import Score
 from twofold.commands.run import OnEpoch, Run
 from twofold.commands.run_data import RunData
-from twofold.commands.settle import choose_automatically, choose_mirroring, settle_recipe
+from twofold.commands.settle import choose_automatically, choose_views, settle_recipe
 from twofold.console import say, silenced
 from twofold.data.sources.any_source import Data, read_table
 from twofold.errors import InputError, require, require_choice
@@ -115,7 +115,7 @@ def training(
         hardware = Hardware.choose(device, settled.precision)
         samples = RunData(table, settled, memory, resuming and not folder.read_record().held_out)
         if is_auto and isinstance(recipe, Recipe):
-            settled = choose_mirroring(settled, settings, samples)
+            settled = choose_views(settled, settings, samples)
         run = Run(folder, samples, settled, hardware)
         if resuming:
             folder.require_same(run.recipe, samples.record)

@@ -8,20 +8,19 @@ from twofold.data.store import Store
 from twofold.data.workers import peek
 from twofold.seeds import seeded
 
-_A_CLASS, _MOST_CLASSES, _LEAST_A_CLASS = 40, 30, 10
+_A_CLASS, _LEAST_A_CLASS = 40, 10
 _TELLING = 0.85
 
 
 def is_symmetric(store: Store, labels: Tensor) -> bool:
     """False if, in some class, a picture can be told from its mirror image by the class's other
     pictures. With too few to know, False is the safe answer."""
-    shares = []
-    for label in peek(range(int(labels.max()) + 1), _MOST_CLASSES):
-        rows = torch.tensor(peek(torch.where(labels == label)[0].tolist(), _A_CLASS))
-        if len(rows) >= _LEAST_A_CLASS:
-            (pixels,) = store.windows([rows], [torch.full((len(rows), 2), 0.5)])
-            shares.append(_share_told(pixels))
-    return bool(shares) and max(shares) < _TELLING
+    by_class = labels.argsort(stable=True).split(labels.bincount().tolist())
+    batches = [
+        torch.tensor(peek(r.tolist(), _A_CLASS)) for r in by_class if len(r) >= _LEAST_A_CLASS
+    ]
+    pictures = store.windows(batches, (torch.full((len(rows), 2), 0.5) for rows in batches))
+    return bool(batches) and all(_share_told(pixels) < _TELLING for pixels in pictures)
 
 
 def _share_told(pixels: Tensor) -> float:

@@ -9,6 +9,7 @@ from torch.nn.functional import interpolate
 from twofold.data.batches import Augmentation
 from twofold.data.distortions import band, sometimes, uniform, warp
 from twofold.models.front_ends import FrontEnd
+from twofold.precision import without_autocast
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,12 @@ class SoundBatcher:
         return chance[:, 1:3]
 
     def augment(self, waves: Tensor, augmentation: Augmentation, chance: Tensor) -> Tensor:
-        """The backbone's training inputs. All changes are made to the spectrogram, where speed
-        and pitch can vary apart."""
-        a, power = augmentation, self.front_end.power(waves)
+        """The backbone's training inputs."""
+        with without_autocast(waves):  # the range of powers overflows float16
+            return self._distort(self.front_end.power(waves), augmentation)
+
+    def _distort(self, power: Tensor, a: Augmentation) -> Tensor:
+        """All changes are made to the spectrogram, where speed and pitch can vary apart."""
         if a.speed or a.pitch or a.shift:
             scales = torch.stack([a.speed * uniform(power), a.pitch * uniform(power)], 1).exp()
             offset = torch.stack([2 * a.shift * uniform(power), a.pitch * uniform(power)], 1)

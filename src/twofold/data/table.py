@@ -1,5 +1,6 @@
 """The one table that every source becomes."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -79,6 +80,11 @@ class Table:
 def split_named(name: str) -> str | None:
     """The split that a folder, a cell or a key stands for."""
     return _SPLIT_NAMES.get(name.strip().lower())
+
+
+def split_within(name: str) -> str | None:
+    """The split that one word of a longer name stands for."""
+    return next(filter(None, map(split_named, re.split(r"[-_. ]", name))), None)
 
 
 def as_label(text: str) -> str:

@@ -69,6 +69,7 @@ def threads_for(items: Sequence[Item], kind: Kind) -> int:
     return 1
 
 
-def peek(things: Sequence[Task], count: int) -> Sequence[Task]:
-    """A few of them, evenly spread."""
-    return things[:: max(len(things) // count, 1)][:count]
+def peek(things: Sequence[Task], count: int) -> list[Task]:
+    """At most `count` of them, evenly spread from first to last."""
+    count = min(count, len(things))
+    return [things[number * len(things) // count] for number in range(count)]

@@ -1,6 +1,6 @@
 """The choice that `auto` makes. It follows counts and sizes, and never timings, so it repeats.
 
-The figures here were tuned on validation data; docs/auto.md has the method.
+docs/auto.md says which of the figures here were tuned, and on what.
 """
 
 import math
@@ -13,8 +13,9 @@ import torch
 from twofold.data.batches import Augmentation
 from twofold.data.images import Framing
 from twofold.data.sounds import Sound
+from twofold.errors import InputError
 from twofold.models.architecture import Architecture
-from twofold.models.catalogue import create_model, find_architecture
+from twofold.models.catalogue import ARCHITECTURES, create_model, find_architecture
 from twofold.models.cost import Cost, measure_cost
 from twofold.recipes.profile import Profile
 from twofold.recipes.recipe import Optimizer, Recipe, Schedule, Tuning
@@ -55,15 +56,10 @@ class Choice:
         """One of the papers' models gets the name of its paper's recipe."""
         if self.architecture.recipe:
             return self.architecture.recipe
-        recipe = (
-            self._fine_tuning()
-            if self.pretrained and self.architecture.weights
-            else self._scratch()
-        )
-        cost = self._cost(recipe.decoder.input_shape)
-        fitting = self.memory / (
-            cost.activation_bytes * (recipe.tune.share if recipe.tune.views else 1)
-        )
+        is_tuned = self.pretrained and self.architecture.weights
+        recipe = self._fine_tuning() if is_tuned else self._scratch()
+        kept = self._cost(recipe.decoder.input_shape).activation_bytes
+        fitting = self.memory / kept / (recipe.tune.share if recipe.tune.views else 1)
         batch_size = _power_of_two(max(min(recipe.batch_size, fitting), 2))
         # Scoring the validation split may take about a tenth of the time.
         trained = 3 * recipe.tune.share * self.data.count
@@ -106,10 +102,12 @@ class Choice:
         count, effort = self.data.count, self.effort
         epochs = min(max(round(5000 / count), 2), 10)
         views = 1 if effort == "quick" else min(max(2000 // count, 1), 4)
-        views = min(views, 2) if self.data.kind == "sound" else views
+        if self.data.kind == "sound":  # fixed views would miss most of a long recording
+            views = min(views, 2) if self.data.seconds <= 1.2 * self._sound().seconds else 0
         tune = Tuning(share=0.18, views=views, depthwise=False, fit_head=True)
         # Enlarged thumbnails, and few photos, do best close to the pretrained weights.
-        rate = 0.012 * min(count / 1500, 1) ** 0.5 if self.data.side > 2 * THUMBNAIL else 0.0015
+        is_enlarged = self.data.kind == "image" and self.data.side <= 2 * THUMBNAIL
+        rate = 0.0015 if is_enlarged else 0.012 * min(count / 1500, 1) ** 0.5
         if effort == "best" or (self.on_gpu and effort == "normal"):
             epochs *= 6 if effort == "best" and self.on_gpu else 3
             tune, rate = Tuning(share=0.5, depthwise=self.on_gpu, fit_head=True), min(rate, 0.003)
@@ -140,14 +138,16 @@ class Choice:
         if self.on_gpu or self.effort == "best":
             return own
         macs = self._cost((3, *self.architecture.size)).macs
-        allowed = (2.3e9 if self.effort == "quick" else 4.6e9) * min(
-            2500 / self.data.count, 1
-        ) ** 0.5
+        allowed = 2.3e9 if self.effort == "quick" else 4.6e9
+        allowed *= min(2500 / self.data.count, 1) ** 0.5
         return min(side, max(own * math.sqrt(allowed / macs), 128))
 
     def _scratch(self) -> Recipe:
         data, architecture = self.data, self.architecture
-        side = min(max(data.side, 24), max(architecture.size[0], THUMBNAIL), 128)
+        least = (
+            24 if self.name in ARCHITECTURES else 80
+        )  # the libraries' models halve it five times
+        side = min(max(data.side, least), max(architecture.size[0], THUMBNAIL), 128)
         channels = 1 if data.is_grey and not self.name.startswith("torchvision/") else 3
         framing = Framing(size=self._size(side, 1 if side <= THUMBNAIL else 8), channels=channels)
         sound = self._sound() if data.kind == "sound" else None
@@ -202,7 +202,13 @@ class Choice:
         channels = 3 if self.name.startswith("torchvision/") else shape[0]
         with torch.device("meta"):
             model = create_model(self.name, 2, channels=channels).eval()
-            return measure_cost(model, torch.zeros(2, channels, *shape[1:]))
+            try:
+                return measure_cost(model, torch.zeros(2, channels, *shape[1:]))
+            except (RuntimeError, AssertionError) as error:
+                raise InputError(
+                    f"{self.name} does not take this data, as {shape[1]}x{shape[2]} ({error}); "
+                    "choose another model"
+                ) from error
 
 
 def _power_of_two(most: float) -> int:

@@ -4,6 +4,7 @@ A small network's step is a thousand kernels of a few microseconds, and Python c
 as fast as the card runs them.
 """
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -38,7 +39,9 @@ class GraphedStep:
         if recording is None:
             if shapes not in self.recordings or not _has_room():
                 self.recordings[shapes] = None
-                return self._aside(lambda: self.step(*_copies(arguments)))
+                with warnings.catch_warnings():  # Adam objects to a step that is not recorded
+                    warnings.filterwarnings("ignore", ".*capturable=True")
+                    return self._aside(lambda: self.step(*_copies(arguments)))
             recording = self.recordings[shapes] = self._aside(lambda: self._record(arguments))
         for kept, tensor in zip(recording.inputs, tensors, strict=True):
             kept.copy_(tensor)

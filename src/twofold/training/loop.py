@@ -1,7 +1,6 @@
 """The training loop."""
 
 import math
-import statistics
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -100,20 +99,6 @@ class Trainer:
             **dict(zip(self.loss_names, totals.tolist(), strict=True)),
             "train_seconds": time.perf_counter() - started,
         }
-
-    def time_a_step(self) -> float:
-        """Train for a second or so, and return the seconds of a usual step."""
-        times: list[float] = []
-        while len(times) < 4 or (sum(times[2:]) < 0.7 and len(times) < 200):
-            job = self.epoch(0, lambda _: None)
-            started = time.perf_counter()
-            for _ in job:
-                self.labels[0].item()  # wait for the device
-                times.append(time.perf_counter() - started)
-                started += times[-1]
-                if len(times) >= 4 and sum(times[2:]) >= 0.7:
-                    job.close()
-        return statistics.median(times[2:])
 
     def step(
         self,

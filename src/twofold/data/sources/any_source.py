@@ -1,15 +1,16 @@
 """From whatever the user gives as DATA to the source that reads it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from twofold.data.files import visible
+from twofold.console import say
 from twofold.data.sources.archives import is_archive, unpacked
 from twofold.data.sources.cifar import read_cifar
 from twofold.data.sources.downloads import DOWNLOADS, downloaded
-from twofold.data.sources.folders import read_folders
+from twofold.data.sources.folders import manifests_in, read_folders
 from twofold.data.sources.idx import read_idx
 from twofold.data.sources.imagenet import read_imagenet
 from twofold.data.sources.manifest import MANIFEST_SUFFIXES, read_manifest
@@ -64,14 +65,24 @@ def _read_path(data: str | PathLike[str]) -> Table:
 
 
 def _read_folder(root: Path) -> Table:
-    """Class folders, or failing that the one manifest that lies there."""
-    table = read_folders(root)
-    manifests = [e.name for e in visible(root) if e.name.lower().endswith((".csv", ".tsv"))]
-    if len(table.classes(None)) > 1 or not manifests:
-        return table
-    if len(manifests) > 1:
-        raise InputError(f"{root} has no class folders; give one of its {listing(manifests)}")
-    return read_manifest(root / manifests[0])
+    """Class folders, unless a manifest lies there and the folders are not its classes."""
+    table, manifests = read_folders(root), manifests_in(root)
+    classes = set(table.classes(None))
+    if len(classes) < 2 and manifests:
+        if len(manifests) > 1:
+            names = listing(manifest.name for manifest in manifests)
+            raise InputError(f"{root} has no class folders; give one of its {names}")
+        return read_manifest(manifests[0])
+    files = {sample.item for sample in table.samples} if manifests else set()
+    for manifest in manifests:
+        with suppress(InputError):  # it may be any other table
+            listed = read_manifest(manifest)
+            if classes.isdisjoint(listed.classes(None)) and any(
+                s.item in files for s in listed.samples
+            ):
+                say(f"The labels are those of {manifest}, and not the folders' names")
+                return listed
+    return table
 
 
 def _join(parts: Mapping[str, Table]) -> Table:

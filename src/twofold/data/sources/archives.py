@@ -12,6 +12,7 @@ from filelock import FileLock
 from twofold.console import say
 from twofold.data.cache import cache_folder, key, stamp
 from twofold.data.files import subfolders, visible
+from twofold.data.sources.folders import manifests_in
 from twofold.data.table import split_named
 from twofold.storage import reading
 
@@ -50,7 +51,10 @@ def _only_wraps(folder: Path) -> bool:
     inner = subfolders(folder)
     if len(inner) != 1 or split_named(inner[0].name) or inner[0].is_symlink():
         return False
-    return len(visible(folder)) == 1 or len(subfolders(inner[0])) > 1
+    deeper = subfolders(inner[0])
+    if manifests_in(folder):
+        return any(split_named(each.name) and subfolders(each) for each in deeper)
+    return len(visible(folder)) == 1 or len(deeper) > 1
 
 
 def _unpack(archive: Path, folder: Path) -> None:

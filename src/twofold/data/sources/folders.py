@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from twofold.data.files import sort_files, subfolders, visible, walk
-from twofold.data.table import LeftOut, Sample, Table, as_label, split_named
+from twofold.data.files import KINDS, sort_files, subfolders, visible, walk
+from twofold.data.table import LeftOut, Sample, Table, as_label, split_named, split_within
 from twofold.errors import InputError
 
 
@@ -23,10 +23,13 @@ def read_folders(root: Path) -> Table:
 def split_folders(root: Path) -> dict[str, Path]:
     """Each split's folder, with `train` first. Data without splits is all `train`."""
     folders = subfolders(root)
-    # A folder of pictures of trains is a class. A split holds folders.
     named = [(split, folder) for folder in folders if (split := split_named(folder.name))]
+    # Names such as `seg_train` count too, if there are two splits of them.
+    worded = [(split, folder) for folder in folders if (split := split_within(folder.name))]
+    named = worded if len({split for split, _ in named}) < 2 <= len(dict(worded)) else named
+    # A folder of pictures of trains is a class. A split holds folders.
     if not any(subfolders(folder) for _, folder in named):
-        if len(named) == len(folders) > 0 and not any(root.glob("*.[ct]sv")):
+        if len(named) == len(folders) > 0 and not manifests_in(root):
             raise InputError(f"{folders[0]} has no class folders, so its files have no labels")
         return {"train": root} if len(named) < len(folders) else {}
     splits: dict[str, Path] = {}
@@ -34,7 +37,17 @@ def split_folders(root: Path) -> dict[str, Path]:
         if split in splits:
             raise InputError(f"both {splits[split]} and {folder} name the {split} split")
         splits[split] = folder
+    for other in folders if len(named) == 1 else ():
+        if other != named[0][1] and any(file.suffix.lower() in KINDS for file in walk(other)):
+            raise InputError(
+                f"{named[0][1]} looks like a split and {other} does not. Rename the first if it is "
+                "a class, or call the second train, val or test; or give the first alone"
+            )
     return splits
+
+
+def manifests_in(folder: Path) -> list[Path]:
+    return [folder / e.name for e in visible(folder) if e.name.lower().endswith((".csv", ".tsv"))]
 
 
 def class_files(folder: Path, split: str, strays: list[Path]) -> Iterator[Sample]:

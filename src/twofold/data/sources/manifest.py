@@ -30,14 +30,19 @@ def read_manifest(path: Path) -> Table:
     columns = [require_column(header, role, path) for role in ("input", "label")]
     optional = [find_column(header, role, path) for role in ("split", "group")]
 
+    # A spreadsheet gives every row as many cells as the widest, so a column may have no name.
+    width = max(
+        len(header), text.split("\n", first_line)[max(first_line - 2, 0)].count(delimiter) + 1
+    )
+
     samples, unlabelled = [], []
     for line, cells in _rows(text, delimiter, path):
         if line < first_line or cells == header:  # joined files repeat their header
             continue
         where = f"{path}, line {line}"
-        if len(cells) > len(header):
+        if len(cells) > width:
             raise InputError(
-                f"{where} has {len(cells)} cells for {len(header)} columns; "
+                f"{where} has {len(cells)} cells for {width} columns; "
                 f"put quotes round a cell that holds {delimiter!r}"
             )
         cells += [""] * len(header)

@@ -17,9 +17,9 @@ from twofold.console import say
 from twofold.data.files import sort_files
 from twofold.data.items import Member, Pixels, Spool
 from twofold.data.pictures import as_seen
-from twofold.data.sources.columns import require_column
-from twofold.data.table import Kind, LeftOut, Sample, Table, as_label
-from twofold.errors import InputError, require
+from twofold.data.sources.columns import find_column, require_column
+from twofold.data.table import SPLITS, Kind, LeftOut, Sample, Table, as_label, split_named
+from twofold.errors import InputError, describe_unknown, require
 from twofold.seeds import seeded_globally
 
 _FORMS = "a path, (images, labels), (waveforms, rate, labels), a Dataset, or a mapping of splits"
@@ -38,14 +38,14 @@ def read_objects(data: Any) -> Table:
             try:
                 thing, rate, value = _fields(record)
                 kind, item = _item(thing, rate, number, spool)
-                label = _label(value, names)
+                label, ties = _label(value, names), _split_and_group(record)
             except ValueError as error:
                 raise InputError(f"sample {number}: {error}") from error
             kinds.add(kind)
             if label is None:
                 unlabelled.append(LeftOut(item, "it has no label"))
             else:
-                samples.append(Sample(item, label))
+                samples.append(Sample(item, label, *ties))
     if len(kinds) > 1:
         raise InputError("the samples must be all paths, all images or all sounds")
     kind = kinds.pop() if kinds else None
@@ -121,6 +121,15 @@ def _fields(record: Any) -> tuple[Any, int | None, Any]:
     ):
         return record[0], int(record[1]), record[2]
     return record[0], None, record[1]
+
+
+def _split_and_group(record: Any) -> tuple[str, str]:
+    keys = list(record) if isinstance(record, Mapping) else []
+    split, group = (find_column(keys, role, "it") for role in ("split", "group"))
+    name = "train" if split is None else str(record[keys[split]])
+    if not (known := split_named(name)):
+        raise ValueError(describe_unknown("split", name, SPLITS))
+    return known, "" if group is None else _label(record[keys[group]], ()) or ""
 
 
 def _item(

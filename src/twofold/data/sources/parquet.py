@@ -12,7 +12,7 @@ from typing import Any
 from twofold.data.files import KINDS, subfolders, visible
 from twofold.data.items import Member, Spool
 from twofold.data.sources.columns import find_column, require_column
-from twofold.data.table import Kind, LeftOut, Sample, Table, as_label, split_named
+from twofold.data.table import Kind, LeftOut, Sample, Table, as_label, split_named, split_within
 from twofold.errors import InputError, listing
 from twofold.storage import reading
 
@@ -53,8 +53,7 @@ def _find_shards(folder: Path, depth: int) -> list[Path]:
 
 
 def _split_of(shard: Path) -> str | None:
-    words = [*re.split(r"[-_.]", shard.stem), shard.parent.name]
-    return next(filter(None, map(split_named, words)), None)
+    return split_within(shard.stem) or split_named(shard.parent.name)
 
 
 def _require_complete(shards: list[Path]) -> None:
