@@ -31,7 +31,7 @@ LONG_SOUND = 2.5
 
 # From scratch: multiply-accumulates of forward passes for 1,000 samples on a CPU, in trillions.
 _WORK: dict[str, dict[Effort, float]] = {
-    "colour": {"quick": 1.6, "normal": 26, "best": 200},
+    "colour": {"quick": 1.6, "normal": 6.5, "best": 40},
     "grey": {"quick": 0.4, "normal": 1.0, "best": 20},
     "sound": {"quick": 0.8, "normal": 3.5, "best": 25},
 }
@@ -152,8 +152,10 @@ class Choice:
         framing = Framing(size=self._size(side, 1 if side <= THUMBNAIL else 8), channels=channels)
         sound = self._sound() if data.kind == "sound" else None
         kind = "sound" if sound else "grey" if data.is_grey and side <= THUMBNAIL else "colour"
-        # More samples earn more time, but less than in proportion.
-        work = 1e12 * _WORK[kind][self.effort] * min(data.count / 1000, 9) ** 0.6
+        # More samples earn more time: less than in proportion, unless they are hard to fit.
+        thousands = min(data.count / 1000, 9)
+        growth = max(thousands**0.6, thousands if kind == "colour" else 0)
+        work = 1e12 * _WORK[kind][self.effort] * growth
         macs = self._cost((sound or framing).input_shape).macs
         passes = work * (8 if self.on_gpu else 1) / macs / data.count
         epochs = self.epochs or min(max(round(passes), 2), _MOST_EPOCHS[self.effort])
