@@ -10,7 +10,7 @@ from twofold.classifier.description import Attachments, Description
 from twofold.commands.build import build_objective, choose_preprocessing
 from twofold.commands.deadline import epochs_until
 from twofold.commands.run_data import RunData
-from twofold.data.workers import peek
+from twofold.data.workers import peek, peek_by_class
 from twofold.methods.criterion import BalancedCrossEntropy
 from twofold.models.compact import Whitening
 from twofold.recipes.recipe import Recipe
@@ -66,8 +66,7 @@ class Learner:
 
     def _fit_head(self, feed: Feed) -> None:
         each = max(4000 // len(self.data.classes), 10)
-        by_class = self.labels.argsort(stable=True).split(self.labels.bincount().tolist())
-        rows = torch.cat([torch.tensor(peek(part.tolist(), each)) for part in by_class])
+        rows = torch.cat(peek_by_class(self.labels, each))
         model, size = self.objective.model.eval(), self.recipe.batch_size
         with self.hardware.autocast():
             fit_head_(model, self.objective.run or model, feed.look(rows, size), self.labels[rows])

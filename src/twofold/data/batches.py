@@ -77,7 +77,7 @@ class Preprocessing:
         rows = torch.tensor(peek(range(len(store)), max(_MOST_MEASURED_BYTES // size, 1)))
         batches = rows.split(max((1 << 22) // size, 1))
         counts = torch.zeros(channels, 256, dtype=torch.float64)
-        for pixels in store.windows(batches, (torch.full((len(b), 2), 0.5) for b in batches)):
+        for pixels in store.centres(batches):
             counts += torch.stack([c.bincount(minlength=256) for c in pixels.flatten(0, 2).T])
         shares, levels = counts / counts[0].sum(), torch.arange(256, dtype=torch.float64) / 255
         mean = shares @ levels

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, conv2d, interpolate, normalize
 
 from twofold.data.store import Store
-from twofold.data.workers import peek
+from twofold.data.workers import peek_by_class
 from twofold.seeds import seeded
 
 _A_CLASS, _LEAST_A_CLASS = 40, 10
@@ -15,11 +15,8 @@ _TELLING = 0.85
 def is_symmetric(store: Store, labels: Tensor) -> bool:
     """False if, in some class, a picture can be told from its mirror image by the class's other
     pictures. With too few to know, False is the safe answer."""
-    by_class = labels.argsort(stable=True).split(labels.bincount().tolist())
-    batches = [
-        torch.tensor(peek(r.tolist(), _A_CLASS)) for r in by_class if len(r) >= _LEAST_A_CLASS
-    ]
-    pictures = store.windows(batches, (torch.full((len(rows), 2), 0.5) for rows in batches))
+    batches = [rows for rows in peek_by_class(labels, _A_CLASS) if len(rows) >= _LEAST_A_CLASS]
+    pictures = store.centres(batches)
     return bool(batches) and all(_share_told(pixels) < _TELLING for pixels in pictures)
 
 

@@ -61,6 +61,10 @@ class Store:
         for part in map_batches(window, tasks, *self._workers(ahead)):
             yield torch.from_numpy(np.stack(part))
 
+    def centres(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        """For each batch of rows, its samples' central windows."""
+        return self.windows(batches, (torch.full((len(rows), 2), 0.5) for rows in batches))
+
     def _workers(self, ahead: int) -> tuple[int, int]:
         reads = any(not isinstance(array, np.ndarray) for array in self.held)
         return (self.threads, ahead) if reads else (1, 0)

@@ -73,3 +73,9 @@ def peek(things: Sequence[Task], count: int) -> list[Task]:
     """At most `count` of them, evenly spread from first to last."""
     count = min(count, len(things))
     return [things[number * len(things) // count] for number in range(count)]
+
+
+def peek_by_class(labels: torch.Tensor, count: int) -> list[torch.Tensor]:
+    """For each class, at most `count` of its rows, evenly spread."""
+    by_class = labels.argsort(stable=True).split(labels.bincount().tolist())
+    return [torch.tensor(peek(rows.tolist(), count)) for rows in by_class]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from twofold.data.files import KINDS, UNSUPPORTED, sort_files
 from twofold.data.sources.columns import candidates, find_column, require_column
+from twofold.data.splits import UNUSED
 from twofold.data.table import SPLITS, LeftOut, Sample, Table, as_label, split_named
 from twofold.errors import InputError, describe_unknown, listing
 from twofold.output import unguarded
@@ -55,7 +56,7 @@ def read_manifest(path: Path) -> Table:
         elif split is None or split_named(split):
             known = split_named(split or "") or "train"
             samples.append(Sample(file, as_label(label), known, as_label(group or "")))
-        elif split != "unused":
+        elif split != UNUSED:
             raise InputError(f"{where}: {describe_unknown('split', split, SPLITS)}")
     _require_one_spelling({sample.label for sample in samples}, "labels", path)
     _require_one_spelling({sample.group for sample in samples}, "groups", path)
