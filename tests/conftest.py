@@ -1,6 +1,10 @@
+import sys
+
 import hypothesis
 import pytest
 import torch
+
+from twofold import cli
 
 from helpers import train, write_digits
 
@@ -34,4 +38,17 @@ def digits(tmp_path_factory):
 def trained(digits, tmp_path_factory):
     """A finished run on `digits`, with both methods. Tests must not change it."""
     out = tmp_path_factory.mktemp("run")
-    return train(digits, out, method="dpl+dpm", epochs=60)
+    return train(digits, out, method="dpl+dpm", epochs=60, report=True)
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Run the command line here. Gives the exit status or message, output and messages."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["twofold", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run

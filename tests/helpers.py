@@ -72,7 +72,8 @@ def train(data, out, **options):
     """A brief run, of the DPL paper's LeNet-5 unless a model or a recipe is given."""
     if not {"model", "recipe", "resume"} & options.keys():
         options["recipe"] = "dpl-mnist"
-    return twofold.train(data, out, **{"epochs": 3, "device": "cpu", "quiet": True, **options})
+    usual = {"epochs": 3, "device": "cpu", "quiet": True, "report": False}
+    return twofold.train(data, out, **usual | options)
 
 
 def weights(run):

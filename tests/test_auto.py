@@ -37,7 +37,7 @@ def choose(data, effort="normal", model=None, pretrained=True, on_gpu=False, mem
 
 
 def auto(data, out, **options):
-    return twofold.train(data, out, **{"device": "cpu", "quiet": True, **options})
+    return twofold.train(data, out, **{"device": "cpu", "quiet": True, "report": False, **options})
 
 
 @pytest.mark.parametrize(
@@ -164,9 +164,10 @@ def test_refitting_ends_as_a_run_on_both_splits_and_keeps_the_score_from_before(
 ):
     data = shutil.copytree(digits, tmp_path / "data")
     write_digits(data / "val", range(40, 45))
-    plain = auto(data, tmp_path / "plain", epochs=3)
+    options = {"epochs": 3, "settings": {"calibration.share": 0}}
+    plain = auto(data, tmp_path / "plain", **options)
     with stopped_after(stop) as on_epoch:
-        auto(data, tmp_path / "run", epochs=3, refit=True, on_epoch=on_epoch)
+        auto(data, tmp_path / "run", refit=True, on_epoch=on_epoch, **options)
     run = auto(data, tmp_path / "run", resume=True)
     assert (run.validation, len(run.history)) == (plain.validation, 6)
     files = [*sorted(data.glob("train/*/*")), *sorted(data.glob("val/*/*"))]

@@ -7,56 +7,41 @@ import re
 import subprocess
 import sys
 
-import pytest
-
-from twofold import cli, console
+from twofold import console
 
 from helpers import write_digits
 
 
-@pytest.fixture
-def twofold(monkeypatch, capsys):
-    """Run the command line here. Gives the exit status or message, output and messages."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["twofold", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
-
-
-def test_copy_a_recipe_train_evaluate_and_predict(twofold, digits, tmp_path, monkeypatch):
+def test_copy_a_recipe_train_evaluate_and_predict(command, digits, tmp_path, monkeypatch):
     monkeypatch.setattr(console, "SECONDS_BETWEEN_LINES", 0)
     recipe, run = tmp_path / "mine.toml", tmp_path / "run"
-    recipe.write_text(twofold("recipes", "dpl-mnist")[1].replace("epochs = 500", "epochs = 30"))
+    recipe.write_text(command("recipes", "dpl-mnist")[1].replace("epochs = 500", "epochs = 30"))
     options = ["--recipe", recipe, "--set", "dpl.alpha=0.5", "--set", "dpl.cut=stage2"]
-    status, out, messages = twofold("train", digits, "--out", run, *options)
+    status, out, messages = command("train", digits, "--out", run, *options)
     assert status == 0
     assert re.search(r"^Epoch \d+/30, loss [\d.]+ \(\d+%, 0:00:\d\d left\)$", messages, re.M)
     assert not {"\x1b", "\r"} & set(messages)
     attachments = json.loads((run / "model.json").read_text())["attachments"]
     assert attachments == {"dpl": {"cut": "stage2", "alpha": 0.5, "share": 1.0}}
 
-    score = json.loads(twofold("evaluate", run, digits, "--json")[1])
+    score = json.loads(command("evaluate", run, digits, "--json")[1])
     assert score["count"] == 30
     assert out.startswith(f"accuracy {score['accuracy']:.2%}")
 
     inputs = digits / "test" / "1", digits / "test" / "0" / "020.png"
-    rows = list(csv.DictReader(io.StringIO(twofold("predict", run, *inputs)[1])))
+    rows = list(csv.DictReader(io.StringIO(command("predict", run, *inputs)[1])))
     lines = [
-        json.loads(line) for line in twofold("predict", run, *inputs, "--json")[1].splitlines()
+        json.loads(line) for line in command("predict", run, *inputs, "--json")[1].splitlines()
     ]
     assert [row["label"] for row in rows] == [line["label"] for line in lines]
     assert [row["path"] for row in rows] == [*map(str, sorted(inputs[0].iterdir())), str(inputs[1])]
     assert lines[0].keys() == {"path", "label", "confidence", "probabilities"}
 
 
-def test_names_stay_text_in_csv(twofold, tmp_path, monkeypatch):
+def test_names_stay_text_in_csv(command, tmp_path, monkeypatch):
     monkeypatch.chdir(write_digits(tmp_path / "data", range(9), ["=1+1", "-1"]))
-    twofold("train", ".", "--out", tmp_path / "run", "--epochs", 30, "--model", "lenet5")
-    rows = list(csv.reader(io.StringIO(twofold("predict", tmp_path / "run", ".")[1])))
+    command("train", ".", "--out", tmp_path / "run", "--epochs", 30, "--model", "lenet5")
+    rows = list(csv.reader(io.StringIO(command("predict", tmp_path / "run", ".")[1])))
     assert [rows[1][:2], rows[-1][:2]] == [["'-1/000.png", "-1"], ["'=1+1/008.png", "'=1+1"]]
 
 
@@ -79,10 +64,13 @@ def test_help_does_not_import_torch():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
-def test_the_demo_prints_both_errors_beside_the_papers(twofold):
-    status, out, _ = twofold("demo", "--quiet")
-    plain = float(re.search(r"plain +([\d.]+)% +14.05%", out)[1])
-    dpl = float(re.search(r"dpl +([\d.]+)% +9.67%", out)[1])
+def test_the_demo_is_a_comparison_beside_the_papers(command):
+    status, out, _ = command("demo", "--quiet")
+    plain, dpl = (
+        float(re.search(rf"^{name} +([\d.]+) ", out, re.M)[1]) for name in ("plain", "dpl")
+    )
     assert status == 0
-    assert 4 < dpl < plain < 18
-    assert "4,700 digits" in out
+    assert 82 < plain < dpl < 96
+    assert "dpl is better than plain" in out
+    assert "4,700 test samples" in out
+    assert "85.95 and 90.33" in out

@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from twofold.data.inputs import list_files
 from twofold.data.sources.any_source import read_table
 from twofold.data.table import class_indices
 
@@ -184,12 +183,3 @@ def test_imagenets_flat_validation_folder_gets_its_labels(write, inner, tmp_path
     assert summary(read_table(tmp_path))["train"] == dict.fromkeys(WNIDS, 2)
     for table in (read_table(tmp_path), read_table(flat)):
         assert [table.samples[r].label for r in table.rows("validation")] == ["n03", "n03", "n02"]
-
-
-def test_inputs_to_predict_keep_their_order(digits):
-    file, folder = digits / "train" / "2" / "003.png", digits / "test" / "1"
-    assert list_files([file, folder], "image") == [file, *sorted(folder.iterdir())]
-    with refused("nowhere does not exist"):
-        list_files(["nowhere"], "image")
-    with refused("holds no sounds that can be read"):
-        list_files([folder], "sound")

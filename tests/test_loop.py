@@ -1,6 +1,7 @@
 """The training step: against a textbook loop, compiled, and on a GPU."""
 
 import copy
+from itertools import islice
 
 import pytest
 import torch
@@ -20,6 +21,7 @@ from twofold.training.convolution import batch_last_conv2d
 from twofold.training.feed import Feed
 from twofold.training.hardware import Hardware
 from twofold.training.loop import Trainer
+from twofold.training.plan import Plan
 from twofold.training.turns import finish, take_turns
 
 from helpers import stopped_after, store_of, train
@@ -39,11 +41,11 @@ def make_trainer(device="cpu", count=32, **settings):
     objective, *_ = build_objective(recipe, 4)
     hardware.place_(objective.model)
     feed = Feed(store, batcher, recipe.augment, hardware)
-    return Trainer(objective, feed, torch.arange(count) % 4, recipe)
+    return Trainer(objective, feed, Plan(torch.arange(count) % 4, recipe))
 
 
 def run(trainer, epoch=0):
-    return finish(trainer.epoch(epoch, lambda _: None))
+    return finish(trainer.epoch(epoch))
 
 
 def test_epochs_equal_a_textbook_loop():
@@ -59,7 +61,7 @@ def test_epochs_equal_a_textbook_loop():
     std, mean = torch.std_mean(images, (0, 2, 3), correction=0, keepdim=True)
     for epoch in range(2):
         losses = []
-        for rows in trainer.sampler.batches(epoch):
+        for rows in trainer.plan.epoch(epoch)[0]:
             losses.append(cross_entropy(model((images[rows] - mean) / std), trainer.labels[rows]))
             optimizer.zero_grad()
             losses[-1].backward()
@@ -101,7 +103,7 @@ def test_a_step_reads_no_value_back(own):
     run(trainer)
     mix, chance = trainer.objective.dpl.draw(8), torch.rand(8, 5)
     with Watch():
-        trainer.step(trainer.feed.block[:8], trainer.labels[:8], chance, mix, 1.0)
+        trainer.step(trainer.feed.block[:8], torch.arange(8), chance, mix, 1.0)
     assert torch.Tag.pointwise in tags
     assert not tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
@@ -145,7 +147,7 @@ def test_a_compiled_epoch_equals_an_eager_one_with_one_graph_for_all_batch_sizes
     eager, compiled = (
         make_trainer(device, 192, compile=c, **settings) for c in ("never", "always")
     )
-    assert len({len(rows) for rows in eager.sampler.batches(0)}) > (2 if split else 0)
+    assert len({len(rows) for rows in eager.plan.epoch(0)[0]}) > (2 if split else 0)
     start = copy.deepcopy(eager.model.state_dict())
     counters.clear()
     for epoch in range(2):  # by the second, CUDA has recorded some sizes
@@ -187,18 +189,16 @@ def test_a_cpu_without_native_bfloat16_uses_float32(monkeypatch):
 @pytest.mark.parametrize("precision", ["auto", "float16"])
 @pytest.mark.parametrize("compiled", ["never", "always"])
 def test_cuda_steps_never_wait_for_the_device(compiled, precision):
-    trainer, steps = make_trainer("cuda", 64, compile=compiled, precision=precision), []
+    trainer = make_trainer("cuda", 64, compile=compiled, precision=precision)
     run(trainer)
-
-    def forbid_waiting_until_the_last_step(_):
-        steps.append(None)
-        torch.cuda.set_sync_debug_mode("error" if len(steps) < 8 else "default")
-
+    steps = trainer.epoch(1)
+    next(steps)
     try:
-        entry = finish(trainer.epoch(1, forbid_waiting_until_the_last_step))
+        torch.cuda.set_sync_debug_mode("error")
+        assert len(list(islice(steps, 7))) == 7
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert len(steps) == 8
+    entry = finish(steps)
     assert 0 < entry["loss"] < 100
 
 
@@ -233,7 +233,7 @@ def test_replayed_graphs_train_as_launched_steps_do(settings):
     launched.update.recordings = NeverSeen()
     for epoch in range(3):
         assert run(replayed, epoch)["loss"] == pytest.approx(run(launched, epoch)["loss"], rel=1e-5)
-    sizes = {len(rows) for epoch in range(3) for rows in replayed.sampler.batches(epoch)}
+    sizes = {len(rows) for epoch in range(3) for rows in replayed.plan.epoch(epoch)[0]}
     assert any(replayed.update.recordings.values())
     assert len(replayed.update.recordings) == len(sizes)
     assert_close(replayed.model.state_dict(), launched.model.state_dict(), rtol=0, atol=1e-5)
@@ -250,7 +250,7 @@ def test_runs_that_take_turns_end_as_they_do_alone():
     def job(model, seed):
         trainer = make_trainer("cuda", 100, model=model, seed=seed)
         for epoch in range(3):
-            yield from trainer.epoch(epoch, lambda _: None)
+            yield from trainer.epoch(epoch)
         return (model, seed), {k: v.cpu() for k, v in trainer.model.state_dict().items()}
 
     runs = [("cifar-nin", 0), ("cifar-nin", 1), ("cifar-resnet20", 0), ("cifar-resnet20", 1)]

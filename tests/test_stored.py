@@ -1,6 +1,6 @@
 """Run folders that earlier releases wrote, in `stored/VERSION`, still open whole.
 
-Those of version 1 are one run, finished and broken off after 18 of its 20 epochs. The figures here
+Those of each version are one run, finished and broken off after 18 of its 20 epochs. The figures here
 are what that release gave.
 """
 
@@ -16,7 +16,7 @@ import twofold
 
 from helpers import sample_digits, stopped_after, weights, write_digits
 
-STORED = Path(__file__).parent / "stored" / "1"
+STORED, SECOND = (Path(__file__).parent / "stored" / version for version in "12")
 
 
 @pytest.fixture
@@ -45,3 +45,18 @@ def test_a_version_1_run_resumes_to_the_end_that_it_had(data, tmp_path):
         test = twofold.train(data, folder, resume=True, device="cpu").test
         assert (test.accuracy, test.count, test.trained_on) == (1, 10, 8)
     assert_close(weights(run), weights(finished), rtol=0, atol=1e-3)
+
+
+def test_a_version_2_run_predicts_scores_and_resumes_as_it_did(tmp_path):
+    data = write_digits(tmp_path / "data", range(20))
+    (found,) = twofold.predict(SECOND / "finished", data / "2" / "003.png", precision="float32")
+    assert found.probabilities == pytest.approx({"0": 0.4586, "1": 0.2010, "2": 0.3405}, abs=1e-3)
+    for name in ("finished", "unfinished"):
+        folder = shutil.copytree(SECOND / name, tmp_path / name)
+        run = twofold.train(data, folder, resume=True, device="cpu")
+        assert (run.test.accuracy, run.validation.accuracy, len(run.history)) == (
+            11 / 12,
+            10 / 12,
+            20,
+        )
+    assert_close(weights(folder), weights(SECOND / "finished"), rtol=0, atol=1e-3)

@@ -7,7 +7,6 @@ import torch
 from PIL import Image
 
 import twofold
-from twofold.commands import run as command
 
 from helpers import assert_same_weights, refused, stopped_after, train, weights, write_digits
 
@@ -26,8 +25,10 @@ RUNS = {
 def test_a_run_learns_and_fills_its_folder(trained):
     assert trained.test.accuracy >= 0.9
     assert trained.test.count == 30
-    files = ["metrics.json", "model.json", "model.safetensors", "recipe.toml", "split.csv"]
-    assert sorted(path.name for path in trained.out.iterdir()) == [*files, "trained_on.safetensors"]
+    assert {path.name for path in trained.out.iterdir()} == {
+        *("model.json", "model.safetensors", "recipe.toml", "metrics.json", "report.html"),
+        *("split.csv", "likely_wrong_labels.csv", "trained_on.safetensors"),
+    }
     metrics = json.loads((trained.out / "metrics.json").read_text())
     assert metrics["test"]["accuracy"] == trained.test.accuracy
     assert [entry["epoch"] for entry in metrics["history"]] == list(range(1, 61))
@@ -148,14 +149,6 @@ def test_tiny_sets_train_even_if_the_last_batch_is_of_one(count, batch_size, tmp
     data = write_digits(tmp_path / "data", range(count), ["a", "b"])
     options = {"model": "cifar-vgg13", "epochs": 1, "settings": {"batch_size": batch_size}}
     assert train(data, tmp_path / "run", **options).test.count == 2
-
-
-def test_short_epochs_are_not_all_saved(digits, tmp_path, monkeypatch):
-    saves, save = [], command.save_checkpoint
-    monkeypatch.setattr(command, "save_checkpoint", lambda *a: saves.append(len(a[2])) or save(*a))
-    monkeypatch.setattr(command, "SECONDS_BETWEEN_SAVES", 1000)
-    assert len(train(digits, tmp_path).history) == 3
-    assert saves == [1]
 
 
 def test_the_fi8_recipe_splits_80_5_15_and_scores_ten_crops(tmp_path):

@@ -67,7 +67,7 @@ def fine_tune(digits, monkeypatch):
     def run(out, settings=None, **options):
         settings = {"input.size": [64, 64], **(settings or {})}
         options = {"model": "timm/resnet10t", "epochs": 3, "device": "cpu", **options}
-        return twofold.train(digits, out, settings=settings, quiet=True, **options)
+        return twofold.train(digits, out, settings=settings, quiet=True, report=False, **options)
 
     return run
 

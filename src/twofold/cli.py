@@ -1,7 +1,9 @@
 """The command line: parse, call, print."""
 
+import os
+import signal
 import sys
-import tomllib
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,8 +11,10 @@ import typer
 from typer import Argument, Option
 
 import twofold
+from twofold import options as o
 from twofold.errors import InputError, TwofoldError
-from twofold.output import print_csv_row, print_json, print_table
+from twofold.output import json_line, print_predictions, print_table
+from twofold.signals import leave
 
 app = typer.Typer(
     help=twofold.__doc__,
@@ -20,138 +24,192 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Data = Annotated[
-    str,
-    Argument(
-        help="Class folders of images or sounds, a CSV of paths and labels, parquet shards, an "
-        "archive, or a name: mnist, fashion-mnist, cifar10, cifar100, speech-commands."
-    ),
-]
-Run = Annotated[Path, Argument(help="A folder that train wrote.")]
-Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
-Precision = Annotated[str, Option(help="auto, float32, bfloat16 or float16.")]
-Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
-Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
-
 
 @app.command()
-def demo(seed: int = 0, device: Device = "auto", quiet: Quiet = False) -> None:
-    """Train LeNet-5 with and without DPL on 30 digits a class. Needs no network."""
-    rows = twofold.demo(seed=seed, device=device, quiet=quiet)
-    print("\nLeNet-5 trained on 30 digits a class\n")
-    cells = [[row.method, f"{row.error:.2%}", f"{row.paper_error:.2%}"] for row in rows]
-    print_table(["method", "error here", "in the paper"], cells)
-    print(f"\nHere: one seed, on the other {rows[0].count:,} digits of the bundled sample.")
-    print("The paper: Table 10, on MNIST's test set.")
+def demo(
+    out: Annotated[Path | None, Option(help="A folder to keep the runs and the report in.")] = None,
+    seed: int = 0,
+    device: o.Device = "auto",
+    quiet: o.Quiet = False,
+) -> None:
+    """Compare LeNet-5 with and without DPL on 30 digits a class. Needs no network."""
+    print(twofold.demo(out, seed=seed, device=device, quiet=quiet))
+    lines = twofold.paper_table("dpl-table10").lines
+    plain, dpl = (100 - (line.paper or 0) for line in lines if "-30-" in line.row)
+    print(f"The paper's Table 10 has {plain:.2f} and {dpl:.2f}, on MNIST's own test set.")
 
 
 @app.command()
 def train(
-    data: Data,
+    data: o.Data,
     out: Annotated[Path, Option(help="The run folder to write.")],
-    recipe: Annotated[str, Option(help="auto, a name from `recipes`, or a TOML file.")] = "auto",
-    model: Annotated[
-        str | None, Option(help="From `models`, or timm/NAME, torchvision/NAME.")
-    ] = None,
-    method: Annotated[str | None, Option(help="plain, dpl, dpm or dpl+dpm.")] = None,
-    epochs: Annotated[int | None, Option(help="Stretches the schedule to match.")] = None,
-    per_class: Annotated[int | None, Option(help="Train on this many samples a class.")] = None,
+    recipe: o.Recipe = "auto",
+    model: o.Model = None,
+    method: Annotated[str | None, Option(help=f"{o.METHODS}.")] = None,
+    epochs: o.Epochs = None,
+    per_class: o.PerClass = None,
     seed: Annotated[int | None, Option(help="Fixes the subset and all else random.")] = None,
-    pretrained: Annotated[
-        bool | None, Option(help="Whether to start from published weights.")
-    ] = None,
-    effort: Annotated[str | None, Option(help="quick, normal (the default) or best.")] = None,
-    minutes: Annotated[float | None, Option(help="Fit the run into about this long.")] = None,
-    refit: Annotated[
-        bool | None, Option("--refit", help="End by training on the validation split too.")
-    ] = None,
-    settings: Annotated[
-        list[str] | None,
-        Option("--set", metavar="KEY=VALUE", help="Any recipe key, such as dpl.alpha=0.5."),
-    ] = None,
-    device: Device = "auto",
-    memory: Annotated[
-        float | None, Option(help="GiB of decoded samples to hold; the rest stream. [default: 2]")
-    ] = None,
-    resume: Annotated[bool, Option("--resume", help="Go on from the last saved epoch.")] = False,
+    pretrained: o.Pretrained = None,
+    effort: o.Effort = None,
+    minutes: o.Minutes = None,
+    refit: o.Refit = None,
+    settings: o.Settings = None,
+    device: o.Device = "auto",
+    memory: o.Memory = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
-    quiet: Quiet = False,
+    report: o.Report = True,
+    tensorboard: Annotated[bool, Option("--tensorboard", help="Log to OUT/tensorboard.")] = False,
+    quiet: o.Quiet = False,
 ) -> None:
     """Train a classifier. By default all is chosen from the data; options override their part."""
-    result = twofold.train(
-        data,
-        out,
-        recipe=recipe,
-        model=model,
-        method=method,
-        epochs=epochs,
-        per_class=per_class,
-        seed=seed,
-        pretrained=pretrained,
-        effort=effort,
-        minutes=minutes,
-        refit=refit,
-        settings=dict(map(_parse_setting, settings or [])),
-        device=device,
-        memory=memory,
-        resume=resume,
-        overwrite=overwrite,
-        quiet=quiet,
-    )
+    result = twofold.train(**_arguments(locals()))
     scores = [str(score) for score in (result.validation, result.test) if score]
-    print(*scores or ["no score: the run trained on every sample"], sep="\n")
-    print(f"saved in {result.out}")
+    saved = f"saved in {result.out}" + f"; open {result.out / 'report.html'}" * report
+    _print_once(*scores or ["no score: the run trained on every sample"], saved)
 
 
 @app.command()
-def inspect(data: Data, json: Json = False, quiet: Quiet = False) -> None:
+def compare(
+    data: o.Data,
+    out: o.StudyFolder,
+    methods: Annotated[str, Option(help=f"With commas: {o.METHODS}.")] = "plain,dpl,dpm",
+    seeds: Annotated[int, Option(help="How many. More can be added later.")] = 5,
+    validation: Annotated[
+        float | None, Option(help="A share to hold out for advice, if there is no such split.")
+    ] = None,
+    recipe: o.Recipe = "auto",
+    model: o.Model = None,
+    epochs: o.Epochs = None,
+    per_class: o.PerClass = None,
+    seed: Annotated[int | None, Option(help="The first seed. [default: 0]")] = None,
+    pretrained: o.Pretrained = None,
+    effort: o.Effort = None,
+    minutes: o.Minutes = None,
+    refit: o.Refit = None,
+    settings: o.Settings = None,
+    device: o.Device = "auto",
+    memory: o.Memory = None,
+    at_once: o.AtOnce = None,
+    resume: Annotated[bool, Option("--resume", help="As for train; a study always does.")] = True,
+    overwrite: Annotated[bool, Option("--overwrite", help="Train finished runs again.")] = False,
+    json: o.Json = False,
+    quiet: o.Quiet = False,
+) -> None:
+    """Train methods over paired seeds, and say which differ from plain, and how surely."""
+    found = twofold.compare(**_arguments(locals(), "resume", "json"))
+    _print_once(
+        json_line(found) if json else f"{found}\n\nsaved in {out}; open {out / 'report.html'}"
+    )
+
+
+@app.command()
+def reproduce(
+    table: Annotated[
+        str | None, Argument(help="Such as dpl-table10. Without it, lists them.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(help="For the results and the runs. Without it, lists the rows.")
+    ] = None,
+    data: Annotated[
+        list[str] | None, Option(help="Once for each data set. By default, they are downloaded.")
+    ] = None,
+    dataset: Annotated[str | None, Option(help="Which of the table's data sets to run.")] = None,
+    rows: Annotated[str | None, Option(help="Names or patterns, with commas: '*-100-*'.")] = None,
+    seeds: int = 1,
+    epochs: Annotated[int | None, Option(help="Shorten the schedule; results say so.")] = None,
+    settings: o.Settings = None,
+    estimate: Annotated[
+        bool, Option("--estimate", help="Only say how long it would take.")
+    ] = False,
+    device: o.Device = "auto",
+    memory: o.Memory = None,
+    at_once: o.AtOnce = None,
+    json: o.Json = False,
+    quiet: o.Quiet = False,
+) -> None:
+    """Train the rows of one of the papers' tables, and put our figures beside theirs."""
+    arguments = _arguments(locals(), "json")
+    if table is None:
+        from twofold.studies.papers import TITLES
+
+        print(*(f"{name:<12} {title}" for name, title in TITLES.items()), sep="\n")
+        return
+    if out is None and not estimate and (data or rows or epochs or settings):
+        raise InputError("give --out for the results, or --estimate")
+    found = twofold.reproduce(**arguments) if out or estimate else twofold.paper_table(table)
+    text = f"about {timedelta(seconds=round(found.seconds or 0))}" if estimate else str(found)
+    _print_once(json_line(found) if json else text)
+
+
+@app.command()
+def inspect(data: o.Data, json: o.Json = False, quiet: o.Quiet = False) -> None:
     """Show what is understood of the data: classes, splits, sizes, duplicates and bad files."""
-    (print_json if json else print)(twofold.inspect(data, quiet=quiet))
+    found = twofold.inspect(data, quiet=quiet)
+    print(json_line(found) if json else found)
 
 
 @app.command()
 def evaluate(
-    run: Run,
-    data: Data,
-    json: Json = False,
-    device: Device = "auto",
-    precision: Precision = "auto",
-    quiet: Quiet = False,
+    run: o.Run,
+    data: o.Data,
+    json: o.Json = False,
+    device: o.Device = "auto",
+    precision: o.Precision = "auto",
+    quiet: o.Quiet = False,
 ) -> None:
     """Score a run on the test split, else validation, else all that it did not train on."""
     score = twofold.evaluate(run, data, device=device, precision=precision, quiet=quiet)
-    (print_json if json else print)(score)
+    print(json_line(score) if json else score.details())
 
 
 @app.command()
 def predict(
-    run: Run,
-    inputs: Annotated[list[Path], Argument(help="Files, and folders to search.")],
-    json: Json = False,
-    device: Device = "auto",
-    precision: Precision = "auto",
+    run: o.Run,
+    inputs: Annotated[list[Path], Argument(help="Files, folders, globs, or CSV lists of files.")],
+    top: Annotated[int | None, Option("--top", "--top-k", help="Give so many classes.")] = None,
+    min_confidence: Annotated[float, Option(help='Answer "unsure" below this.')] = 0.0,
+    json: o.Json = False,
+    device: o.Device = "auto",
+    precision: o.Precision = "auto",
 ) -> None:
-    """Classify images or sounds, and print CSV."""
+    """Classify images or sounds, and print CSV. The status is 1 if any file cannot be read."""
     classifier = twofold.load(run, device=device, precision=precision)
-    for number, prediction in enumerate(classifier.stream(inputs)):
-        if json:
-            print_json(prediction)
-            continue
-        if number == 0:
-            print_csv_row("path", "label", "confidence")
-        print_csv_row(prediction.path, prediction.label, f"{prediction.confidence:.4f}")
+    predictions = classifier.stream(inputs, top=top, min_confidence=min_confidence)
+    if failed := print_predictions(predictions, json, min(top or 1, len(classifier.classes))):
+        raise InputError(f"{failed:,} of the inputs cannot be read")
+
+
+@app.command()
+def export(
+    run: o.Run, file: Annotated[Path, Argument(help="FILE.onnx")], quiet: o.Quiet = False
+) -> None:
+    """Write one ONNX file with the preprocessing inside, and check it against predict."""
+    print(twofold.export(run, file, quiet=quiet))
+
+
+@app.command()
+def decisions(
+    run: o.Run,
+    data: o.Data,
+    file: Annotated[Path, Argument(help="FILE.png")],
+    device: o.Device = "auto",
+    quiet: o.Quiet = False,
+) -> None:
+    """Draw what a run's DPMs decide, as the DPN paper's Figure 5 does."""
+    print(f"{twofold.decisions(run, data, file, device=device, quiet=quiet)}; saved {file}")
 
 
 @app.command()
 def models(
     classes: Annotated[int | None, Option(help="By default, each paper's number.")] = None,
-    json: Json = False,
+    json: o.Json = False,
 ) -> None:
     """List the models, with parameters and multiply-accumulates, without and with DPMs."""
     rows = twofold.list_models(classes)
     if json:
         for row in rows:
-            print_json(row)
+            print(json_line(row))
         return
     header = ["model", "input", "classes", "parameters", "MMACs", "with DPMs", "MMACs"]
     cells = [
@@ -173,18 +231,23 @@ def recipes(name: Annotated[str | None, Argument(help="The recipe to print.")] =
     print(recipe_text(name).rstrip() if name else "\n".join(BUILT_IN))
 
 
-def _parse_setting(setting: str) -> tuple[str, Any]:
-    key, equals, value = (part.strip() for part in setting.partition("="))
-    if not equals:
-        raise InputError(f"--set takes KEY=VALUE, not {setting!r}")
-    try:
-        return key, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
-        return key, value  # a word, whose quotes the shell would have removed
+def _arguments(options: dict[str, Any], *others: str) -> dict[str, Any]:
+    """A command's options, as those of the function of its name."""
+    kept = {name: value for name, value in options.items() if name not in others}
+    return kept | {"settings": o.parse_settings(options["settings"])}
+
+
+def _print_once(*lines: str) -> None:
+    """Under torchrun, every process has the result."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0":
+        print(*lines, sep="\n")
 
 
 def main() -> None:
+    before = signal.signal(signal.SIGTERM, leave)
     try:
         app(prog_name="twofold")
     except (TwofoldError, OSError) as error:
         sys.exit(f"error: {error}")
+    finally:
+        signal.signal(signal.SIGTERM, before)

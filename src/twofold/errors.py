@@ -1,6 +1,7 @@
 """The errors that a user can act on. The command line prints them without a traceback."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -14,6 +15,18 @@ class InputError(TwofoldError, ValueError):
 
 class DivergedError(TwofoldError):
     """Training reached a loss or a weight that is not finite."""
+
+
+@contextmanager
+def memory_checked(remedy: str) -> Iterator[None]:
+    """Turn a failure to allocate, on any device, into a message."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        signs = "out of memory", "can't allocate memory", "not enough memory", "bad_alloc"
+        if isinstance(error, RuntimeError) and not any(sign in str(error) for sign in signs):
+            raise
+        raise TwofoldError(f"out of memory; {remedy}") from error
 
 
 def require(holds: bool, name: str, value: object, expected: str) -> None:

@@ -9,12 +9,33 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-_FORMULA = re.compile(r"(?![-+]?[\d.]+\Z)\s*[-+=@]")
+_FORMULA = re.compile(r"(?![-+]?[\d.]+(?:e[-+]?\d+)?\Z)\s*[-+=@]")
 
 
-def print_json(result: Any) -> None:
+def json_line(result: Any) -> str:
     """A dataclass as one line of JSON."""
-    print(json.dumps(asdict(result)))
+    return json.dumps(asdict(result))
+
+
+def print_predictions(predictions: Iterable[Any], as_json: bool, top: int) -> int:
+    """Print each as it comes, and return how many are errors."""
+    failed = 0
+    places = [f"{name}_{n}" for n in range(2, top + 1) for name in ("label", "confidence")]
+    header = [["path", "label", "confidence", *places, "error"]]
+    for each in predictions:
+        failed += each.error is not None
+        if as_json:
+            print(json.dumps({k: v for k, v in vars(each).items() if k != "error" or v}))
+            continue
+        ranked = [(each.label, each.confidence), *list(each.probabilities.items())[1:top]]
+        cells = [""] * 2 * top if each.error else [c for n, p in ranked for c in (n, f"{p:.4f}")]
+        sys.stdout.write(csv_text([*header, [each.path, *cells, each.error or ""]]))
+        header = []
+    return failed
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -25,13 +46,9 @@ def table_lines(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[st
     """Aligned columns: the first to the left and the rest to the right."""
     first, *widths = (max(map(len, column)) for column in zip(header, *rows, strict=True))
     return [
-        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)])
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
         for name, *cells in (header, *rows)
     ]
-
-
-def print_csv_row(*cells: str) -> None:
-    sys.stdout.write(csv_text([cells]))
 
 
 def csv_text(rows: Iterable[Iterable[str]]) -> str:

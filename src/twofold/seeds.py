@@ -5,7 +5,7 @@ subset, initial weights, batches and crops, and a resumed run needs no saved gen
 """
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -19,14 +19,21 @@ def seeded(seed: int, purpose: str, epoch: int = 0) -> torch.Generator:
 @contextmanager
 def seeded_globally(
     seed: int, purpose: str, epoch: int = 0, device: torch.device | None = None
-) -> Iterator[None]:
-    """Seed the global generators that initialisation and dropout use, and restore them after."""
+) -> Iterator[Callable[[int], None]]:
+    """Seed the global generators that initialisation and dropout use, and restore them after.
+
+    It gives a function that moves them to the stream of that number.
+    """
     device = device or torch.device("cpu")
-    stream = seeded(seed, purpose, epoch).initial_seed()
+    first = seeded(seed, purpose, epoch).initial_seed()
     accelerators = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(accelerators, device_type=device.type):
-        torch.default_generator.manual_seed(stream)
+
+    def move_to(number: int) -> None:
+        torch.default_generator.manual_seed(first + number)
         if accelerators:
-            state = torch.Generator(device).manual_seed(stream).get_state()
+            state = torch.Generator(device).manual_seed(first + number).get_state()
             torch.get_device_module(device).set_rng_state(state, device)
-        yield
+
+    with torch.random.fork_rng(accelerators, device_type=device.type):
+        move_to(0)
+        yield move_to

@@ -2,9 +2,11 @@
 
 import dataclasses
 import json
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
@@ -15,13 +17,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from twofold.errors import InputError, describe_unknown
+from twofold.errors import InputError, TwofoldError, describe_unknown
+from twofold.output import csv_text
 
 Settings = TypeVar("Settings")
 StrPath = str | PathLike[str]
 
-FORMAT_VERSION = 2
-"""Of the run folder as a whole. Version 2 only adds keys and files to version 1."""
+FORMAT_VERSION = 3
+"""Of the run folder as a whole. Each version only adds keys and files to the one before."""
 
 STRICT = {"extra": "forbid", "strict": True, "allow_inf_nan": False}
 """As a dataclass's `__pydantic_config__`, this also governs the dataclasses inside it."""
@@ -61,13 +64,25 @@ def _describe(kind: type, fault: Mapping[str, Any]) -> str:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Replace the file in one step, so that a killed process leaves the old one or the new."""
-    partial = path.with_name(f".{path.name}.partial")
+    """Replace the file in one step, so that a lost process or machine leaves the old or the new."""
+    partial = partial_of(path)
     try:
-        partial.write_bytes(content)
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        kept = "; the one saved before is intact" * path.is_file()
+        raise TwofoldError(f"cannot write {path}: {error.strerror}{kept}") from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def partial_of(path: Path) -> Path:
+    """Where a file lies while it is written."""
+    return path.with_name(f".{path.name}.partial")
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: object = None) -> None:
@@ -85,6 +100,10 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
 
 def write_json(path: Path, plain: object) -> None:
     write_whole(path, to_json(plain, indent=2) + b"\n")
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    write_whole(path, csv_text(chain([header], rows)).encode(errors="backslashreplace"))
 
 
 def check_version(plain: object, path: Path) -> None:

@@ -1,10 +1,10 @@
 """A model with its class names and preprocessing."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import groupby, islice, tee
 from operator import itemgetter
-from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from twofold.classifier.calibration import tempered
 from twofold.classifier.description import Description
+from twofold.console import say
 from twofold.data.batches import ImageBatcher
-from twofold.data.inputs import list_files
+from twofold.data.inputs import each_input
 from twofold.data.sound_batches import SoundBatcher
 from twofold.data.store import decode_each
-from twofold.errors import InputError
+from twofold.errors import InputError, require
 from twofold.methods.outputs import all_logits
 from twofold.models.layers import chain
 from twofold.storage import (
@@ -33,13 +35,18 @@ from twofold.storage import (
 from twofold.training.hardware import Hardware
 from twofold.training.run_folder import RunFolder
 
+UNSURE = "unsure"
+
 
 @dataclass(frozen=True)
 class Prediction:
     path: str
-    label: str
-    confidence: float
+    """For a sample in memory, `sample#N`, by its place among the inputs."""
+    label: str | None
+    confidence: float | None
     probabilities: dict[str, float]
+    error: str | None = None
+    """Why the input cannot be read. It then has no label, confidence or probabilities."""
 
 
 class Classifier:
@@ -60,30 +67,62 @@ class Classifier:
             self.model = chain(front_end=self.batcher.front_end, backbone=backbone)
         hardware.place_(self.model)
 
-    def predict(self, inputs: StrPath | Iterable[StrPath]) -> list[Prediction]:
-        """Classify files, and those below folders, in order."""
-        return list(self.stream(inputs))
+    def predict(
+        self,
+        inputs: Any,
+        *,
+        rate: int | None = None,
+        top: int | None = None,
+        min_confidence: float = 0.0,
+    ) -> list[Prediction]:
+        """Classify one input or many, in order.
 
-    def stream(self, inputs: StrPath | Iterable[StrPath]) -> Iterator[Prediction]:
+        An input is a file, a folder, a glob, a manifest, a PIL image, an array, or a waveform
+        with its `rate`. `top` keeps so many probabilities, the highest first. Below
+        `min_confidence` the label is "unsure". An unreadable file gets an `error`.
+        """
+        return list(self.stream(inputs, rate=rate, top=top, min_confidence=min_confidence))
+
+    def stream(
+        self,
+        inputs: Any,
+        *,
+        rate: int | None = None,
+        top: int | None = None,
+        min_confidence: float = 0.0,
+    ) -> Iterator[Prediction]:
         """As `predict`, with results as they come and memory that does not grow."""
-        named = [inputs] if isinstance(inputs, str | PathLike) else inputs
-        paths = list_files(named, self.decoder.kind)
+        require(top is None or top > 0, "top", top, "above 0")
+        require(0 <= min_confidence <= 1, "min_confidence", min_confidence, "from 0 to 1")
+        items, names = tee(each_input(inputs, self.decoder.kind, rate))
+        waiting: deque[Prediction] = deque()
 
         def arrays() -> Iterator[Any]:
-            decoded = decode_each(paths, self.decoder, self.hardware.ahead)
-            for path, array in zip(paths, decoded, strict=True):
-                if isinstance(array, str):
-                    raise InputError(f"cannot read {path} ({array})")
-                yield array
+            decoded = decode_each(items, self.decoder, self.hardware.ahead)
+            for array, name in zip(decoded, map(str, names), strict=True):
+                error = array if isinstance(array, str) else None
+                waiting.append(Prediction(name, None, None, {}, error))
+                if error is None:
+                    yield array
+                else:
+                    say(f"Cannot read {name}: {error}")
 
         with self.hardware.tuned():
-            for path, scores in zip(paths, self.probabilities(arrays()), strict=True):
-                by_name = dict(zip(self.classes, scores.tolist(), strict=True))
-                label = max(by_name, key=by_name.__getitem__)
-                yield Prediction(str(path), label, by_name[label], by_name)
+            for scores in self.probabilities(arrays()):
+                while (blank := waiting.popleft()).error is not None:
+                    yield blank
+                best = int(scores.argmax())
+                label = self.classes[best] if scores[best] >= min_confidence else UNSURE
+                kept = (-scores).argsort(kind="stable")[:top] if top else range(len(scores))
+                by_name = {self.classes[number]: float(scores[number]) for number in kept}
+                yield Prediction(blank.path, label, float(scores[best]), by_name)
+        yield from waiting
 
-    def probabilities(self, arrays: Iterable[Any]) -> Iterator[NDArray[np.float32]]:
+    def probabilities(
+        self, arrays: Iterable[Any], *, calibrated: bool = True
+    ) -> Iterator[NDArray[np.float32]]:
         """For each decoded sample, the weighted mean over its views of each class's probability."""
+        temperature = self.description.temperature if calibrated else None
         views = ((n, *view) for n, array in enumerate(arrays) for view in self.decoder.views(array))
 
         size = self.hardware.batch_for(self.decoder.input_shape)
@@ -96,13 +135,19 @@ class Classifier:
 
         for _, rows in groupby(scored(), itemgetter(0)):
             total: Any = sum(weight * scores for _, weight, scores in rows)
-            yield total / total.sum()
+            yield tempered(total / total.sum(), temperature.value if temperature else 1)
+
+    def backbone_inputs(self, samples: NDArray[Any]) -> Tensor:
+        """From a batch of views to what the backbone takes."""
+        inputs = self._inputs(samples)
+        return self.batcher.front_end(inputs) if isinstance(self.batcher, SoundBatcher) else inputs
+
+    def _inputs(self, samples: NDArray[Any]) -> Tensor:
+        inputs = self.batcher.inputs(self.hardware.send(torch.from_numpy(samples)))
+        return inputs.contiguous(memory_format=self.hardware.layout) if inputs.ndim == 4 else inputs
 
     def _forward(self, run: Callable[[Tensor], Any], samples: NDArray[Any]) -> NDArray[np.float32]:
-        inputs = self.batcher.inputs(self.hardware.send(torch.from_numpy(samples)))
-        if inputs.ndim == 4:
-            inputs = inputs.contiguous(memory_format=self.hardware.layout)
-        return all_logits(run(inputs))[0].float().softmax(-1).cpu().numpy()
+        return all_logits(run(self._inputs(samples)))[0].float().softmax(-1).cpu().numpy()
 
     def save(self, folder: RunFolder) -> None:
         write_tensors(folder.weights, self.backbone.state_dict())

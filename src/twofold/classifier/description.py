@@ -1,6 +1,7 @@
 """`model.json`: all that is needed to rebuild a model around its weights."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 import torch
 from torch import nn
@@ -8,8 +9,9 @@ from torch import nn
 from twofold.data.batches import Preprocessing
 from twofold.data.sounds import Sound
 from twofold.data.store import Decoder
-from twofold.errors import require
+from twofold.errors import require, require_positive
 from twofold.methods.attach import attach_
+from twofold.methods.controls import SE, add_gates_
 from twofold.methods.dpl import DPL
 from twofold.methods.dpm import DPM
 from twofold.models.catalogue import create_model
@@ -21,6 +23,21 @@ from twofold.storage import FORMAT_VERSION, STRICT
 class Attachments:
     dpl: DPL | None = None
     dpm: DPM | None = None
+    se: SE | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Temperature:
+    """Probabilities are raised to the power of one over `value`, and scaled to sum to one."""
+
+    value: float
+    count: int
+    """Of the samples that it was fitted to."""
+    split: Literal["train", "validation"]
+    """Where those came from. The training ones had not been trained on until then."""
+
+    def __post_init__(self) -> None:
+        require_positive(self, "value")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +50,7 @@ class Description:
     classes: tuple[str, ...]
     preprocessing: Preprocessing | None = None
     sound: Sound | None = None
+    temperature: Temperature | None = None
 
     def __post_init__(self) -> None:
         is_one = (self.preprocessing is None) != (self.sound is None)
@@ -51,4 +69,6 @@ class Description:
             model = create_model(self.architecture, len(self.classes), channels=shape[0])
             if self.attachments.dpm:
                 attach_(model, torch.zeros(2, *shape), dpm=self.attachments.dpm)
+            if self.attachments.se:
+                add_gates_(model, torch.zeros(2, *shape), self.attachments.se)
         return model

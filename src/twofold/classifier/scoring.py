@@ -1,14 +1,18 @@
-"""Accuracy on samples that a run did not train on, and what in the data qualifies it."""
+"""A score on samples that a run did not train on, and what in the data qualifies it."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 
-from twofold.classifier.classifier import Classifier
+from twofold.classifier import metrics
+from twofold.classifier.metrics import Answers, ClassScore
 from twofold.data.overlaps import find_copies, groups_across_splits, under_two_labels
 from twofold.data.table import Table
+from twofold.output import percent, table_lines
+
+MOST_IN_A_PRINTED_MATRIX = 12
 
 _REMARKS = {
     "trained_on": "left out {:,} that the run trained on",
@@ -21,6 +25,8 @@ _REMARKS = {
 
 @dataclass(frozen=True)
 class Score:
+    """Runs stored before format version 3 lack the figures from `interval` on."""
+
     accuracy: float
     count: int
     split: str
@@ -37,21 +43,75 @@ class Score:
     """Groups, such as speakers, that the data's own splits share."""
     held_out: bool = False
     """Whether the split is one that the run made, and not the data's own."""
+    chose: str = ""
+    """What these samples were also used to choose, if anything."""
+    interval: tuple[float, float] | None = None
+    """Of the accuracy: Wilson's, at 95%."""
+    balanced_accuracy: float | None = None
+    top5_accuracy: float | None = None
+    """None for five classes or fewer."""
+    calibration_error: float | None = None
+    classes: dict[str, ClassScore] = field(default_factory=dict, repr=False)
+    confusion: dict[str, dict[str, int]] = field(default_factory=dict, repr=False)
+    """For each true class, how often each class was answered. Zeros are left out."""
 
     def __str__(self) -> str:
-        text = f"accuracy {self.accuracy:.2%} (error {1 - self.accuracy:.2%}) on {self.count:,} "
-        text += "samples" if self.split == "all" else f"{self.split} samples"
+        span = "; 95% interval {:.1%} to {:.1%}".format(*self.interval) if self.interval else ""
+        text = f"accuracy {self.accuracy:.2%} (error {1 - self.accuracy:.2%}{span})"
+        return "; ".join([f"{text} on {self.samples}", *self.remarks])
+
+    @property
+    def samples(self) -> str:
+        text = f"{self.count:,} " + ("samples" if self.split == "all" else f"{self.split} samples")
         text += " that the run held out" * self.held_out
+        return text + f", which also chose {self.chose}" * bool(self.chose)
+
+    @property
+    def remarks(self) -> list[str]:
         counts = {remark: getattr(self, name) for name, remark in _REMARKS.items()}
-        return "; ".join([text, *(remark.format(n) for remark, n in counts.items() if n)])
+        return [remark.format(count) for remark, count in counts.items() if count]
+
+    @property
+    def confusions(self) -> list[tuple[str, str, int]]:
+        """True class, answer and count of each kind of mistake, the commonest first."""
+        cells = ((a, b, n) for a, row in self.confusion.items() for b, n in row.items() if a != b)
+        return sorted(cells, key=lambda cell: -cell[2])
+
+    def details(self) -> str:
+        """Every figure, as `evaluate` prints them."""
+        top5 = f", top-5 accuracy {percent(self.top5_accuracy)}" * (self.top5_accuracy is not None)
+        lines = [str(self), *["these samples chose nothing in the run"] * (not self.chose)]
+        lines.append(
+            f"balanced accuracy {percent(self.balanced_accuracy)}{top5}, "
+            f"calibration error {self.calibration_error:.3f}\n"
+        )
+        rows = [
+            [name, *map(percent, (each.precision, each.recall, each.f1)), f"{each.count:,}"]
+            for name, each in self.classes.items()
+        ]
+        lines += [*table_lines(["class", "precision", "recall", "F1", "count"], rows), ""]
+        if len(names := list(self.classes)) > MOST_IN_A_PRINTED_MATRIX:
+            rows = [[f"{a} as {b}", f"{count:,}"] for a, b, count in self.confusions[:20]]
+            return "\n".join(lines + table_lines(["commonest mistakes", "count"], rows))
+        rows = [[a, *(f"{row.get(b, 0):,}" for b in names)] for a, row in self.confusion.items()]
+        return "\n".join(lines + table_lines(["true \\ answer", *names], rows))
 
 
-def guesses(classifier: Classifier, arrays: Iterable[Any]) -> list[int]:
-    return [int(scores.argmax()) for scores in classifier.probabilities(arrays)]
-
-
-def accuracy(guessed: list[int], labels: list[int]) -> float:
-    return sum(guess == label for guess, label in zip(guessed, labels, strict=True)) / len(labels)
+def score(answers: Answers, classes: Sequence[str], **facts: Any) -> Score:
+    """`facts` are the fields of `Score` that the answers do not give."""
+    by_class = metrics.by_class(answers, classes)
+    recalls = [each.recall for each in by_class.values() if each.recall is not None]
+    return Score(
+        accuracy=answers.accuracy,
+        count=len(answers.labels),
+        interval=metrics.wilson_interval(answers.accuracy, len(answers.labels)),
+        balanced_accuracy=sum(recalls) / len(recalls),
+        top5_accuracy=float((answers.places < 5).mean()) if len(classes) > 5 else None,
+        calibration_error=metrics.calibration_error(answers),
+        classes=by_class,
+        confusion=metrics.confusion(answers, classes),
+        **facts,
+    )
 
 
 def findings(table: Table, fingerprints: Tensor) -> dict[str, Any]:

@@ -6,11 +6,13 @@ from statistics import fmean
 import torch
 from torch import Tensor, nn
 
+from twofold.classifier.description import Attachments
 from twofold.console import say
 from twofold.data.batches import Preprocessing
 from twofold.data.store import Store
 from twofold.errors import require
 from twofold.methods.attach import attach_
+from twofold.methods.controls import BLENDS, SE, add_gates_
 from twofold.methods.cuts import check_cut
 from twofold.methods.front import Front, find_front
 from twofold.methods.objective import Objective
@@ -42,6 +44,11 @@ def build_objective(recipe: Recipe, classes: int) -> tuple[Objective, Front | No
             label_smoothing=recipe.label_smoothing,
         )
         tune = recipe.tune
+        if gates := attachments_of(recipe).se:
+            add_gates_(model, example, gates)
+        if recipe.method in BLENDS:  # they need the inputs, which a stored front no longer has
+            objective.blend, objective.dpl = BLENDS[recipe.method], recipe.dpl
+            tune = replace(tune, views=0)
         if front:
             front.freeze_()
         for layer in model.modules() if not tune.depthwise else ():
@@ -52,6 +59,15 @@ def build_objective(recipe: Recipe, classes: int) -> tuple[Objective, Front | No
             tune = replace(tune, views=0)
     dpl, dpm = objective.dpl or recipe.dpl, objective.dpm or recipe.dpm
     return objective, front, replace(recipe, dpl=dpl, dpm=dpm, tune=tune)
+
+
+def attachments_of(recipe: Recipe) -> Attachments:
+    """What the recipe's method leaves in the model."""
+    return Attachments(
+        dpl=recipe.dpl if recipe.uses("dpl") else None,
+        dpm=recipe.dpm if recipe.uses("dpm") else None,
+        se=SE(units=recipe.dpm.units, preserve=recipe.pretrained) if recipe.uses("se") else None,
+    )
 
 
 def _choose_front(model: nn.Module, example: Tensor, recipe: Recipe) -> tuple[Front | None, Recipe]:
@@ -73,7 +89,7 @@ def _choose_front(model: nn.Module, example: Tensor, recipe: Recipe) -> tuple[Fr
             dpl.cut,
             f"{name!r} or later, unless tune.views = 0",
         )
-    if recipe.uses("dpm"):
+    if recipe.uses("dpm") or recipe.uses("se"):
         sites = unit_sites(trace, dpm.units)
         behind = {site.call.name: site.layer_names for site in sites if site.call.start > front.end}
         fits = bool(behind) and (dpm.units is None or len(behind) == len(sites))

@@ -13,16 +13,18 @@ SHARE_PLANNED = 0.95
 """Of the time before a deadline. The rest is for saving, and for drift."""
 
 
-def epochs_until(deadline: float, trial: Trainer, classifier: Classifier, data: RunData) -> int:
+def epochs_until(
+    deadline: float, trial: Trainer, classifier: Classifier, data: RunData, ranks: int
+) -> int:
     """Time a few of `trial`'s steps, which are undone, and a few predictions."""
     recipe, before = trial.recipe, copy.deepcopy(trial.model.state_dict())
-    step = time_a_step(trial)
+    step = time_a_step(trial) / ranks
     trial.model.load_state_dict(before)
-    scoring = _time_a_prediction(classifier, data)
+    scoring = time_a_prediction(classifier, data) / ranks
     test, validation, refit = (len(data.stores.get(s, ())) for s in ("test", "validation", "refit"))
-    epoch = step * len(trial.sampler) * (1 + refit / len(trial.labels))
+    epoch = step * trial.plan.steps / recipe.epochs * (1 + refit / len(trial.labels))
     epoch += scoring * validation / recipe.validate_every
-    left = deadline - time.monotonic() - scoring * (test + validation)
+    left = deadline - time.monotonic() - scoring * (test + validation + len(data.held_back))
     # On stored outputs there is little more to learn after a few passes, and more overfits.
     most = (3 if trial.objective.run else 20) * recipe.epochs
     return min(max(int(SHARE_PLANNED * left / epoch), 1), most)
@@ -32,7 +34,7 @@ def time_a_step(trainer: Trainer) -> float:
     """Train for a second or so, and return the seconds of a usual step. The first two warm up."""
     times: list[float] = []
     while True:
-        job, started = trainer.epoch(0, lambda _: None), time.perf_counter()
+        job, started = trainer.epoch(0), time.perf_counter()
         for _ in job:
             trainer.labels[0].item()  # wait for the device
             times.append(time.perf_counter() - started)
@@ -42,7 +44,7 @@ def time_a_step(trainer: Trainer) -> float:
                 return statistics.median(times[2:])
 
 
-def _time_a_prediction(classifier: Classifier, data: RunData) -> float:
+def time_a_prediction(classifier: Classifier, data: RunData) -> float:
     count = 2 * classifier.hardware.batch_for(classifier.decoder.input_shape)
     arrays = list(islice(data.stores["train"].arrays(), count))
     for _ in range(2):  # the first time warms up

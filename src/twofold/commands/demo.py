@@ -1,40 +1,33 @@
 """`demo`: one cell of the DPL paper's Table 10, on the bundled digits."""
 
-from dataclasses import dataclass
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from twofold.commands.train import train
+from twofold.commands.compare import compare
 from twofold.data.sources.idx import MNIST_SAMPLE
+from twofold.storage import StrPath
+from twofold.studies.comparison import Comparison
 
 PER_CLASS = 30
-PAPER_ERRORS = {"plain": 0.1405, "dpl": 0.0967}
-"""Table 10 at 30 images a class, on MNIST's test set."""
+SEEDS = 4
 
 
-@dataclass(frozen=True)
-class DemoRow:
-    method: str
-    error: float
-    count: int
-    paper_error: float
+def demo(
+    out: StrPath | None = None, *, seed: int = 0, device: str = "auto", quiet: bool = False
+) -> Comparison:
+    """Compare LeNet-5 with and without DPL on 30 digits a class, scored on the rest of the sample.
 
-
-def demo(*, seed: int = 0, device: str = "auto", quiet: bool = False) -> list[DemoRow]:
-    """Train LeNet-5 with and without DPL on 30 digits a class, and score the rest of the sample."""
-    rows = []
-    with TemporaryDirectory() as folder:
-        for method, paper_error in PAPER_ERRORS.items():
-            test = train(
-                MNIST_SAMPLE,
-                Path(folder, method),
-                recipe="dpl-mnist",
-                method=method,
-                per_class=PER_CLASS,
-                seed=seed,
-                device=device,
-                quiet=quiet,
-            ).test
-            assert test
-            rows.append(DemoRow(method, 1 - test.accuracy, test.count, paper_error))
-    return rows
+    The runs and the report are kept only if `out` is given.
+    """
+    with TemporaryDirectory() as spare:
+        return compare(
+            MNIST_SAMPLE,
+            out or spare,
+            methods="dpl",
+            seeds=SEEDS,
+            recipe="dpl-mnist",
+            per_class=PER_CLASS,
+            seed=seed,
+            device=device,
+            report=bool(out),
+            quiet=quiet,
+        )

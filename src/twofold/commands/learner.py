@@ -3,21 +3,27 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import torch
+from torch import Tensor
 
+from twofold.classifier.calibration import fit_temperature
 from twofold.classifier.classifier import Classifier
-from twofold.classifier.description import Attachments, Description
-from twofold.commands.build import build_objective, choose_preprocessing
+from twofold.classifier.description import Description, Temperature
+from twofold.commands.build import attachments_of, build_objective, choose_preprocessing
 from twofold.commands.deadline import epochs_until
 from twofold.commands.run_data import RunData
 from twofold.data.workers import peek, peek_by_class
 from twofold.methods.criterion import BalancedCrossEntropy
+from twofold.methods.outputs import all_logits
 from twofold.models.compact import Whitening
 from twofold.recipes.recipe import Recipe
 from twofold.training.feed import CachedFeed, Feed
 from twofold.training.hardware import Hardware
 from twofold.training.head import fit_head_
 from twofold.training.loop import Trainer
+from twofold.training.plan import Plan
+from twofold.training.ranks import ALONE, Ranks
 
 
 class Learner:
@@ -25,13 +31,16 @@ class Learner:
 
     trainer: Trainer
 
-    def __init__(self, data: RunData, split: str, recipe: Recipe, hardware: Hardware) -> None:
-        self.data, self.store, self.hardware = data, data.stores[split], hardware
+    def __init__(
+        self, data: RunData, split: str, recipe: Recipe, hardware: Hardware, ranks: Ranks = ALONE
+    ) -> None:
+        self.data, self.store, self.hardware, self.ranks = data, data.stores[split], hardware, ranks
+        self.held_back = data.held_back if split == "train" else []
         self.labels = torch.tensor(data.labels[split])
         self.objective, self.front, self.recipe = build_objective(recipe, len(data.classes))
         description = Description(
             architecture=recipe.model,
-            attachments=Attachments(dpl=self.objective.dpl, dpm=self.objective.dpm),
+            attachments=attachments_of(self.recipe),
             classes=tuple(data.classes),
             preprocessing=choose_preprocessing(recipe, self.store),
             sound=recipe.sound,
@@ -54,19 +63,45 @@ class Learner:
         if self.front and recipe.tune.views:
             feed = CachedFeed(feed, self.front, recipe.tune.views, recipe.seed, self.data.memory)
             self.objective.run = self.front.resume
+        plan = Plan(self.labels, recipe, self.held_back)
         if recipe.tune.fit_head and recipe.pretrained:
-            self._fit_head(feed)
+            self._fit_head(feed, plan.first_rows)
         if deadline is not None:
-            uncompiled = replace(recipe, compile="never")
-            trial = Trainer(self.objective, feed, self.labels, uncompiled, self.front)
+            brief = Plan(self.labels, replace(recipe, compile="never"))
+            trial = Trainer(self.objective, feed, brief, self.front)
             self.recipe = recipe.stretched(
-                epochs_until(deadline, trial, self.classifier, self.data)
+                self.ranks.first(
+                    lambda: epochs_until(
+                        deadline, trial, self.classifier, self.data, self.ranks.count
+                    )
+                )
             )
-        self.trainer = Trainer(self.objective, feed, self.labels, self.recipe, self.front)
+            plan = Plan(self.labels, self.recipe, self.held_back)
+        self.trainer = Trainer(self.objective, feed, plan, self.front, self.ranks)
 
-    def _fit_head(self, feed: Feed) -> None:
+    def calibrate(self) -> Temperature | None:
+        """Fit a temperature to the model as it is now, on samples that it has not learned from."""
+        data, rows, resume = self.data, self.held_back, self.objective.run
+        if not (rows or data.calibrates_on_validation):
+            return None
+        store = self.store.subset(rows) if rows else data.stores["validation"]
+        labels = self.labels[rows].tolist() if rows else data.labels["validation"]
+        if rows and resume and self.classifier.decoder.view_count == 1:
+            self.objective.eval()
+            stored = self.trainer.feed.look(torch.tensor(rows), self.recipe.batch_size)
+            with torch.no_grad(), self.hardware.autocast():
+                logits = torch.cat([all_logits(resume(outputs))[0] for outputs in stored])
+            found = logits.float().softmax(1).cpu().numpy()
+        else:
+            ours = store.subset(self.ranks.part(len(store))).arrays(self.hardware.ahead)
+            parts = self.ranks.gather(list(self.classifier.probabilities(ours, calibrated=False)))
+            found = np.stack([row for part in parts for row in part])
+        value = fit_temperature(found, labels, self.recipe.label_smoothing)
+        return Temperature(value=value, count=len(labels), split="train" if rows else "validation")
+
+    def _fit_head(self, feed: Feed, among: Tensor) -> None:
         each = max(4000 // len(self.data.classes), 10)
-        rows = torch.cat(peek_by_class(self.labels, each))
+        rows = among[torch.cat(peek_by_class(self.labels[among], each))]
         model, size = self.objective.model.eval(), self.recipe.batch_size
         with self.hardware.autocast():
             fit_head_(model, self.objective.run or model, feed.look(rows, size), self.labels[rows])

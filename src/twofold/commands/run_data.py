@@ -1,34 +1,53 @@
 """A run's samples: read, checked and split."""
 
+from functools import cached_property
+from hashlib import sha256
+
 import torch
 
 from twofold.classifier.classifier import Classifier
-from twofold.classifier.scoring import Score, accuracy, findings, guesses
+from twofold.classifier.metrics import Answers, answer
+from twofold.classifier.scoring import Score, findings, score
 from twofold.console import say
-from twofold.data.loading import MEMORY, account_for_left_out, load
-from twofold.data.splits import choose_splits, require_classes, wanted
+from twofold.data.loading import MEMORY, Loaded, account_for_left_out, load
+from twofold.data.splits import choose_splits, hold_back, require_classes, wanted
 from twofold.data.table import SPLITS, Table, class_indices
+from twofold.errors import InputError, listing
 from twofold.recipes.recipe import Recipe
+from twofold.training.ranks import ALONE, Ranks
 from twofold.training.run_folder import Record
+
+FEWEST_TO_CALIBRATE = 8
+FEWEST_IN_VALIDATION = 50
+"""To calibrate on it, and not on training samples that are held back."""
 
 
 class RunData:
     """`stores` and `labels` are by split. Held-out copies of training files are in neither.
 
     Where the recipe refits, the split `refit` is `train` and `validation` together.
+    `held_back` are the rows of `train` that calibrate the model before it learns from them.
     """
 
     def __init__(
-        self, table: Table, recipe: Recipe, memory: float | None, part_copies: bool
+        self,
+        table: Table,
+        recipe: Recipe,
+        memory: float | None,
+        *,
+        part_copies: bool = False,
+        shelf: Loaded | None = None,
     ) -> None:
-        """`part_copies` splits as format version 1 did, with no regard for identical files."""
+        """`part_copies` splits as format version 1 did, with no regard for identical files.
+        `shelf` holds the samples, if they have been read already."""
         self.own_splits = {sample.split for sample in table.samples}
         self.memory = MEMORY if memory is None else memory
         if not table.damaged:  # else they may be the cause, and are named first
             require_classes(table)
-        loaded = load(wanted(table, recipe.data, recipe.seed), recipe.decoder, self.memory)
+        needed = wanted(table, recipe.data, recipe.seed)
+        loaded = shelf.part(needed) if shelf else load(needed, recipe.decoder, self.memory)
         account_for_left_out(loaded.table)
-        prints = loaded.fingerprints
+        self.fingerprints = prints = loaded.fingerprints
         ties = range(len(prints)) if part_copies else prints.tolist()
         self.table = choose_splits(loaded.table, ties, recipe.data, recipe.seed)
         self.classes, self.findings = self.table.classes(), findings(self.table, prints)
@@ -53,17 +72,44 @@ class RunData:
         self.record = Record(
             seen["test"], torch.tensor(self.labels[learned]), self.classes, held_out
         )
+        self.held_back: list[int] = []
+        # A subset is all that the run may choose by, and the data's own validation is beyond it.
+        is_allowed = not (recipe.data.per_class and "validation" in self.own_splits)
+        is_enough = len(self.stores.get("validation", ())) >= FEWEST_IN_VALIDATION
+        self.calibrates_on_validation = bool(recipe.calibration.share) and is_allowed and is_enough
+        if recipe.calibration.share and not self.calibrates_on_validation:
+            held = set(hold_back(self.table, ties, recipe.calibration.share, recipe.seed))
+            if len(held) >= FEWEST_TO_CALIBRATE:
+                self.held_back = [place for place, row in enumerate(rows["train"]) if row in held]
 
-    def score(self, classifier: Classifier, split: str) -> Score | None:
-        if split not in self.stores:
-            return None
-        guessed = guesses(classifier, self.stores[split].arrays(classifier.hardware.ahead))
-        remarks = self.findings | ({} if split == "test" else {"in_validation": 0})
-        return Score(
-            accuracy(guessed, self.labels[split]),
-            len(guessed),
-            split,
-            self.trained_on[split],
+    @cached_property
+    def digest(self) -> str:
+        """Stands for every sample's content, label and split, in order."""
+        samples = [(sample.label, sample.split, sample.group) for sample in self.table.samples]
+        return sha256(
+            repr((samples, self.classes, self.fingerprints.tolist())).encode()
+        ).hexdigest()
+
+    def require_same_on_all(self, ranks: Ranks) -> None:
+        digests = ranks.gather(self.digest) if ranks.count > 1 else []
+        if others := [rank for rank, digest in enumerate(digests) if digest != digests[0]]:
+            raise InputError(f"the data that rank {listing(others)} sees differs from rank 0's")
+
+    def answers(self, classifier: Classifier, split: str, ranks: Ranks = ALONE) -> Answers:
+        """Each rank answers for its own part of the split."""
+        rows, labels = ranks.part(len(self.labels[split])), self.labels[split]
+        arrays = self.stores[split].subset(rows).arrays(classifier.hardware.ahead)
+        found = zip(classifier.probabilities(arrays), rows, strict=True)
+        parts = ranks.gather([answer(scores, labels[row]) for scores, row in found])
+        return Answers.of(row for part in parts for row in part)
+
+    def score(self, answers: Answers, split: str) -> Score:
+        return score(
+            answers,
+            self.classes,
+            split=split,
+            trained_on=self.trained_on[split],
             held_out=split not in self.own_splits,
-            **remarks,
+            chose="the temperature" * (split == "validation" and self.calibrates_on_validation),
+            **self.findings | ({} if split == "test" else {"in_validation": 0}),
         )

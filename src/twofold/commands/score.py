@@ -1,6 +1,6 @@
 """`evaluate` and `predict`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from twofold.classifier.classifier import Classifier, Prediction, load
-from twofold.classifier.scoring import Score, accuracy, findings, guesses
+from twofold.classifier.metrics import Answers, answer
+from twofold.classifier.scoring import Score, findings, score
 from twofold.console import Progress, silenced
 from twofold.data.items import fingerprint
 from twofold.data.loading import account_for_left_out
@@ -35,12 +36,8 @@ def evaluate(
     """
     with silenced(quiet):
         classifier = load(run, device=device, precision=precision)
-        record, table = RunFolder(run).read_record(), read_table(data)
-        if table.kind != classifier.decoder.kind:
-            raise InputError(
-                f"{run} takes {classifier.decoder.kind}s, and the data is {table.kind}s"
-            )
-        split = next((name for name in ("test", "validation") if table.rows(name)), "all")
+        record, table = RunFolder(run).read_record(), read_for(classifier, data)
+        split = held_out_split(table)
         table, prints = _fingerprinted(table, split)
         is_trained = torch.isin(prints, record.trained)
         chosen, held_out = ~is_trained, False
@@ -49,7 +46,7 @@ def evaluate(
         samples = [table.samples[row] for row in torch.where(chosen & ~is_trained)[0].tolist()]
         class_indices(samples, classifier.classes)  # refuse an unknown class before any work
         remarks = findings(table, prints)
-        guessed, read = _guess(classifier, samples, table)
+        answers, read = _answer(classifier, samples, table)
         passed_over = len(table.samples) - len(samples)
         account_for_left_out(replace(table, samples=read, passed_over=passed_over))
     if not read:
@@ -57,11 +54,25 @@ def evaluate(
             f"{run} trained on every {table.kind} that would be scored, or on its group"
         )
     remarks |= {"unreadable": len(table.damaged), "held_out": held_out}
-    if split != "validation" and "validation" in record.held_out:
-        seen = torch.isin(prints, record.held_out["validation"]) & chosen & ~is_trained
+    seen = torch.isin(prints, record.held_out.get("validation", prints[:0])) & chosen & ~is_trained
+    if split != "validation":
         remarks["in_validation"] = int(seen.sum())
-    right = accuracy(guessed, class_indices(read, classifier.classes))
-    return Score(right, len(read), split, int(is_trained.sum()), **remarks)
+    temperature = classifier.description.temperature
+    if split != "test" and temperature and temperature.split == "validation" and seen.any():
+        remarks["chose"] = "the temperature"
+    remarks |= {"split": split, "trained_on": int(is_trained.sum())}
+    return score(Answers.of(answers), classifier.classes, **remarks)
+
+
+def read_for(classifier: Classifier, data: Data) -> Table:
+    table, kind = read_table(data), classifier.decoder.kind
+    if table.kind != kind:
+        raise InputError(f"the model takes {kind}s, and the data is {table.kind}s")
+    return table
+
+
+def held_out_split(table: Table) -> str:
+    return next((name for name in ("test", "validation") if table.rows(name)), "all")
 
 
 def _fingerprinted(table: Table, split: str) -> tuple[Table, Tensor]:
@@ -90,11 +101,11 @@ def _held_out(table: Table, prints: Tensor, record: Record) -> tuple[str, Tensor
     return "all", torch.tensor([not s.group or s.group not in heard for s in table.samples])
 
 
-def _guess(
+def _answer(
     classifier: Classifier, samples: list[Sample], table: Table
-) -> tuple[list[int], list[Sample]]:
-    """The guesses, and the samples that they are for. The others are left out of `table`."""
-    read = []
+) -> tuple[list[Any], list[Sample]]:
+    """The answers, and the samples that they are for. The others are left out of `table`."""
+    read, index = [], {name: number for number, name in enumerate(classifier.classes)}
 
     def arrays(progress: Progress) -> Iterator[Any]:
         items = [sample.item for sample in samples]
@@ -108,15 +119,20 @@ def _guess(
                 yield array
 
     with classifier.hardware.tuned(), Progress("Scoring", len(samples)) as progress:
-        return guesses(classifier, arrays(progress)), read
+        found = enumerate(classifier.probabilities(arrays(progress)))
+        return [answer(scores, index[read[row].label]) for row, scores in found], read
 
 
 def predict(
     run: StrPath,
-    inputs: StrPath | Iterable[StrPath],
+    inputs: Any,
     *,
+    rate: int | None = None,
+    top: int | None = None,
+    min_confidence: float = 0.0,
     device: str = "auto",
     precision: str = "auto",
 ) -> list[Prediction]:
-    """Classify files, and those below folders, with a run's model."""
-    return load(run, device=device, precision=precision).predict(inputs)
+    """Classify with a run's model; see `Classifier.predict`."""
+    classifier = load(run, device=device, precision=precision)
+    return classifier.predict(inputs, rate=rate, top=top, min_confidence=min_confidence)

@@ -1,8 +1,9 @@
 """From what the user asked for to a recipe that holds every setting."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, get_args
 
 import torch
 
@@ -12,7 +13,7 @@ from twofold.data.images import Framing
 from twofold.data.mirroring import is_symmetric
 from twofold.data.sounds import Sound
 from twofold.data.table import Table
-from twofold.errors import InputError
+from twofold.errors import InputError, require, require_choice
 from twofold.models.architecture import Architecture
 from twofold.models.catalogue import ARCHITECTURES, find_architecture
 from twofold.recipes.auto import Choice, Effort
@@ -25,24 +26,58 @@ from twofold.training.hardware import Hardware
 _FIXED = "model", "epochs", "pretrained", "data.per_class", "data.holdout", "data.validation"
 
 
-def choose_automatically(
-    table: Table,
-    settings: Mapping[str, Any],
-    effort: Effort | None,
-    minutes: float | None,
-    hardware: Hardware,
-) -> str | Recipe:
-    """`auto`'s recipe, around what the settings fix."""
-    fixed = with_settings(
-        Recipe(model="", epochs=1), {k: v for k, v in settings.items() if k in _FIXED}
-    )
-    data, on_gpu = profile(table, fixed.data), hardware.device.type == "cuda"
-    model, memory = fixed.model or None, hardware.step_memory
-    epochs = fixed.epochs if "epochs" in settings else None
-    choice = Choice(data, effort or "normal", model, epochs, fixed.pretrained, on_gpu, memory)
-    if minutes and not effort:
-        return choice.within(60 * minutes * hardware.measure_speed())
-    return choice.recipe()
+@dataclass(frozen=True)
+class Request:
+    """The options that decide a run's recipe."""
+
+    recipe: StrPath | Recipe = "auto"
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    effort: Any = None
+    minutes: float | None = None
+
+    def __post_init__(self) -> None:
+        minutes = self.minutes
+        require_choice("effort", self.effort or "normal", get_args(Effort))
+        require(minutes is None or 0 < minutes < math.inf, "minutes", minutes, "above 0")
+        if self.effort and not self.is_auto:
+            raise InputError(
+                "--effort is for the auto recipe; give another one --epochs or --minutes"
+            )
+        if minutes and "epochs" in self.settings:
+            raise InputError("--minutes sets the epochs; give one or the other")
+
+    @classmethod
+    def of(
+        cls,
+        recipe: StrPath | Recipe,
+        settings: Mapping[str, Any] | None,
+        effort: str | None = None,
+        minutes: float | None = None,
+        **named: Any,
+    ) -> "Request":
+        """`named` are the settings that have an option of their own. None leaves one unset."""
+        keys = {"per_class": "data.per_class", "validation": "data.validation"}
+        given = {keys.get(name, name): value for name, value in named.items() if value is not None}
+        return cls(recipe, {**(settings or {}), **given}, effort, minutes)
+
+    @property
+    def is_auto(self) -> bool:
+        return self.recipe == "auto"
+
+    def base(self, table: Table, hardware: Hardware) -> StrPath | Recipe:
+        """The recipe that the settings then change. `auto`'s is chosen around what they fix."""
+        if not self.is_auto:
+            return self.recipe
+        settings = {key: value for key, value in self.settings.items() if key in _FIXED}
+        fixed = with_settings(Recipe(model="", epochs=1), settings)
+        data, on_gpu = profile(table, fixed.data), hardware.device.type == "cuda"
+        model, memory = fixed.model or None, hardware.step_memory
+        effort: Effort = self.effort or "normal"
+        epochs = fixed.epochs if "epochs" in settings else None
+        choice = Choice(data, effort, model, epochs, fixed.pretrained, on_gpu, memory)
+        if self.minutes and not self.effort:
+            return choice.within(60 * self.minutes * hardware.measure_speed())
+        return choice.recipe()
 
 
 def choose_views(recipe: Recipe, settings: Mapping[str, Any], data: RunData) -> Recipe:
@@ -71,7 +106,7 @@ def settle_recipe(base: StrPath | Recipe, settings: Mapping[str, Any], table: Ta
     architecture = find_architecture(recipe.model)
     if table.kind == "sound":
         sound = recipe.sound or Sound()
-        channels = 3 if recipe.model.startswith("torchvision/") else sound.channels
+        channels = architecture.channels_for(sound.channels)
         recipe = replace(recipe, sound=replace(sound, channels=channels))
     elif architecture.takes_sound or recipe.sound:
         asker = recipe.model if architecture.takes_sound else "the recipe"

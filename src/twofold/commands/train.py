@@ -1,44 +1,30 @@
 """`train`: from data to a run folder."""
 
-import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, get_args
+from contextlib import ExitStack
+from typing import Any
 
-from twofold.classifier.scoring import Score
-from twofold.commands.run import OnEpoch, Run
+from twofold.classifier.result import Result
+from twofold.commands.repeat import repeating_command
+from twofold.commands.run import Audience, OnEpoch, Run
 from twofold.commands.run_data import RunData
-from twofold.commands.settle import choose_automatically, choose_views, settle_recipe
+from twofold.commands.settle import Request, choose_views, settle_recipe
 from twofold.console import say, silenced
 from twofold.data.sources.any_source import Data, read_table
-from twofold.errors import InputError, require, require_choice
-from twofold.recipes.auto import Effort
+from twofold.errors import memory_checked
 from twofold.recipes.files import load_recipe
 from twofold.recipes.recipe import Recipe
 from twofold.storage import StrPath, read_json
-from twofold.training.checkpoint import History
+from twofold.training.board import Board
 from twofold.training.hardware import Hardware
+from twofold.training.ranks import Ranks, joined, launch_name
 from twofold.training.run_folder import RunFolder
-from twofold.training.turns import Job, finish
+from twofold.training.turns import finish
 
-
-@dataclass(frozen=True)
-class Result:
-    """A finished run. The scores are the last epoch's, and None where there is no such split."""
-
-    out: Path
-    recipe: Recipe
-    test: Score | None
-    validation: Score | None
-    history: History = field(repr=False)
-
-    @classmethod
-    def read(cls, folder: RunFolder) -> "Result":
-        metrics = read_json(folder.metrics)
-        test, validation = (metrics[s] and Score(**metrics[s]) for s in ("test", "validation"))
-        return cls(folder.path, load_recipe(folder.recipe), test, validation, metrics["history"])
+FOR_WANT_OF_MEMORY = (
+    "lower batch_size (--set batch_size=N), input.size or --memory. What was saved is kept"
+)
 
 
 def train(
@@ -60,6 +46,8 @@ def train(
     memory: float | None = None,
     resume: bool = False,
     overwrite: bool = False,
+    report: bool = True,
+    tensorboard: bool = False,
     quiet: bool = False,
     on_epoch: OnEpoch | None = None,
 ) -> Result:
@@ -70,55 +58,67 @@ def train(
     `effort` is `quick`, `normal` or `best`, for `auto`. `minutes` sets the epochs to fit that time.
     `memory` is the GiB of decoded samples to hold, 2 by default; the rest stream from disk.
     `on_epoch` gets each entry of the history once that epoch is saved.
+    Under torchrun, every process makes this same call, and they train one model together.
     """
     named = {"model": model, "method": method, "epochs": epochs, "seed": seed}
-    named |= {"data.per_class": per_class, "pretrained": pretrained, "refit": refit}
-    settings = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
-    with silenced(quiet):
-        options = effort, minutes, device, memory, resume, overwrite, on_epoch
-        return finish(training(data, out, recipe, settings, *options))
-
-
-def training(
-    data: Data,
-    out: StrPath,
-    recipe: StrPath | Recipe,
-    settings: Mapping[str, Any],
-    effort: Any = None,
-    minutes: float | None = None,
-    device: str = "auto",
-    memory: float | None = None,
-    resume: bool = False,
-    overwrite: bool = False,
-    on_epoch: OnEpoch | None = None,
-) -> Job[Result]:
-    """`train` as a job that pauses after each step."""
-    require_choice("effort", effort or "normal", get_args(Effort))
-    require(minutes is None or 0 < minutes < math.inf, "minutes", minutes, "above 0")
-    if effort and recipe != "auto":
-        raise InputError("--effort is for the auto recipe; give another one --epochs or --minutes")
-    if minutes and "epochs" in settings:
-        raise InputError("--minutes sets the epochs; give one or the other")
+    named |= {"per_class": per_class, "pretrained": pretrained, "refit": refit}
+    request = Request.of(recipe, settings, effort, minutes, **named)
     folder, deadline = RunFolder(out), minutes and time.monotonic() + 60 * minutes
-    with folder.claimed(resume=resume, overwrite=overwrite):
-        resuming = resume and folder.is_begun
-        if resume and not resuming:
-            say(f"{out} has no finished epoch to resume from, so this starts afresh")
-        table, is_auto = read_table(data), recipe == "auto" and not resuming
-        if is_auto:
-            recipe = choose_automatically(table, settings, effort, minutes, Hardware.choose(device))
-        elif recipe == "auto":
-            recipe = folder.recipe
-        elif resuming and minutes:
-            settings = {**settings, "epochs": load_recipe(folder.recipe).epochs}
-        settled = settle_recipe(recipe, settings, table)
-        hardware = Hardware.choose(device, settled.precision)
-        samples = RunData(table, settled, memory, resuming and not folder.read_record().held_out)
-        if is_auto and isinstance(recipe, Recipe):
-            settled = choose_views(settled, settings, samples)
-        run = Run(folder, samples, settled, hardware)
-        if resuming:
-            folder.require_same(run.recipe, samples.record)
-        if not (resuming and folder.is_finished):
-            yield from run.fit(resuming, deadline, on_epoch)
-        return Result.read(folder)
+    board = Board(folder.board) if tensorboard else None
+    command = repeating_command("train", data, "--recipe", folder.recipe) if report else None
+    with ExitStack() as stack:
+        stack.enter_context(silenced(quiet))
+        stack.enter_context(memory_checked(FOR_WANT_OF_MEMORY))
+        ranks = stack.enter_context(joined(Hardware.choose(device).device))
+        if board:
+            stack.callback(board.close)
+        saved = ranks.first(lambda: _claim(stack, folder, resume, overwrite))
+        samples, settled, hardware = _prepare(data, request, folder, saved, device, memory, ranks)
+        run = Run(folder, samples, settled, hardware, ranks, Audience(on_epoch, board, command))
+        if saved:
+            ranks.first(lambda: folder.require_same(run.recipe, samples.record))
+        if not (saved and ranks.first(lambda: folder.is_complete)):
+            finish(run.fit(saved is not None, deadline))
+        return ranks.first(lambda: Result.read(folder))
+
+
+def _claim(stack: ExitStack, folder: RunFolder, resume: bool, overwrite: bool) -> Recipe | None:
+    """Hold the folder until `stack` closes. Returns the recipe of the run to go on with, if any."""
+    if _is_restart(folder):
+        resume, overwrite = True, False
+    stack.enter_context(folder.claimed(resume=resume, overwrite=overwrite))
+    if resume and not folder.is_begun:
+        say(f"{folder.path} has no checkpoint to resume from, so this starts afresh")
+    return load_recipe(folder.recipe) if resume and folder.is_begun else None
+
+
+def _is_restart(folder: RunFolder) -> bool:
+    """Whether torchrun has started this run's processes again, with the same command."""
+    if not (launch_name() and folder.metrics.is_file()):
+        return False
+    return read_json(folder.metrics).get("launch") == launch_name()
+
+
+def _prepare(
+    data: Data,
+    request: Request,
+    folder: RunFolder,
+    saved: Recipe | None,
+    device: str,
+    memory: float | None,
+    ranks: Ranks,
+) -> tuple[RunData, Recipe, Hardware]:
+    table, settings = read_table(data), request.settings
+    if saved and request.minutes:
+        settings = {**settings, "epochs": saved.epochs}
+    if saved and request.is_auto:
+        base: StrPath | Recipe = saved
+    else:
+        base = ranks.first(lambda: request.base(table, Hardware.choose(device)))
+    recipe = settle_recipe(base, settings, table)
+    is_version_1 = saved is not None and ranks.first(lambda: not folder.read_record().held_out)
+    samples = RunData(table, recipe, memory, part_copies=is_version_1)
+    samples.require_same_on_all(ranks)
+    if request.is_auto and not saved and isinstance(base, Recipe):
+        recipe = ranks.first(lambda: choose_views(recipe, settings, samples))
+    return samples, recipe, Hardware.choose(device, recipe.precision)

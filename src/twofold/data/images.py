@@ -14,6 +14,7 @@ from twofold.errors import require, require_not_negative, require_positive
 
 LONGEST_ASPECT = 4
 """Of a panorama, only the central part of this aspect is cropped from."""
+_CENTRE = 0.5, 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,10 +66,17 @@ class Framing:
         return *self.size, self.channels
 
     @property
+    def view_plan(self) -> list[tuple[tuple[float, float], int, bool]]:
+        """Each view's place down and across, its diagonal shift, and whether it is mirrored."""
+        corners = [(0, 0), (0, 1), (1, 0), (1, 1)] * self.ten_crop
+        crops = [(place, 0) for place in (_CENTRE, *corners)]
+        crops += [(_CENTRE, -self.nudge), (_CENTRE, self.nudge)] * bool(self.nudge)
+        sides = (False, True) if self.ten_crop or self.mirror else (False,)
+        return [(place, step, side) for place, step in crops for side in sides]
+
+    @property
     def view_count(self) -> int:
-        return ((5 if self.ten_crop else 1) + 2 * bool(self.nudge)) * (
-            1 + (self.ten_crop or self.mirror)
-        )
+        return len(self.view_plan)
 
     def check(self, item: Item) -> tuple[int, int]:
         """Read all of it as cheaply as can be, and return its height and width."""
@@ -103,18 +111,11 @@ class Framing:
     def views(self, pixels: Pixels) -> Iterator[tuple[Pixels, float]]:
         """What a prediction averages over, with weights: the centre, or more views."""
         _, height, width = self.input_shape
-        places = [(0.5, 0.5), (0, 0), (0, 1), (1, 0), (1, 1)] if self.ten_crop else [(0.5, 0.5)]
-        crops = [_crop(pixels, height, width, down, across) for down, across in places]
-        if self.nudge:
-            rows, columns = np.arange(height), np.arange(width)
-            for step in (-self.nudge, self.nudge):
-                crops.append(
-                    crops[0].take(rows + step, 0, mode="clip").take(columns + step, 1, mode="clip")
-                )
-        for crop in crops:
-            yield crop, 1
-            if self.ten_crop or self.mirror:
-                yield crop[:, ::-1], 1
+        for place, step, is_mirrored in self.view_plan:
+            view = _crop(pixels, height, width, *place)
+            for axis in (0, 1) if step else ():
+                view = view.take(np.arange(view.shape[axis]) + step, axis, mode="clip")
+            yield view[:, ::-1] if is_mirrored else view, 1
 
 
 def _crop(pixels: Pixels, height: int, width: int, down: float, across: float) -> Pixels:

@@ -32,6 +32,15 @@ class Loaded:
     extents: Tensor
     """`(count, 2)`: height and width, or frames and rate."""
 
+    def part(self, wanted: Table) -> "Loaded":
+        """What `load` would give for some of the samples, without reading them again."""
+        row_of = {sample: row for row, sample in enumerate(self.table.samples)}
+        rows = [row_of[sample] for sample in wanted.samples if sample in row_of]
+        unread = {sample.item for sample in wanted.samples if sample not in row_of}
+        left_out = wanted.left_out + [e for e in self.table.left_out if e.item in unread]
+        table = replace(wanted, samples=[self.table.samples[r] for r in rows], left_out=left_out)
+        return Loaded(table, self.store.subset(rows), self.fingerprints[rows], self.extents[rows])
+
 
 def load(table: Table, decoder: Decoder, memory: float = MEMORY) -> Loaded:
     """Check every sample, and hold the first `memory` GiB of them decoded."""

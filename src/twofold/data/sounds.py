@@ -55,6 +55,11 @@ class Sound:
         height = self.bands if self.front_end == "log-mel" else Spectrogram.bins(self.rate)
         return self.channels, height, 1 + self.length // round(HOP_SECONDS * self.rate)
 
+    @property
+    def centres_short_clips(self) -> bool:
+        """The DPL paper's front end has them at the window's start."""
+        return self.front_end == "log-mel"
+
     def build_front_end(self) -> FrontEnd:
         if self.front_end == "spectrogram":
             return Spectrogram(self.rate, self.channels)
@@ -89,8 +94,7 @@ class Sound:
                 yield window, float(window.std()) + 1e-9
 
     def _padded(self, wave: Wave) -> Wave:
-        """A short clip goes in the middle, but at the start for the DPL paper's front end."""
         window, spare = np.zeros(self.length, np.float32), self.length - len(wave)
-        start = spare // 2 if self.front_end == "log-mel" else 0
+        start = spare // 2 if self.centres_short_clips else 0
         window[start : start + len(wave)] = wave
         return window

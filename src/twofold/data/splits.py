@@ -80,6 +80,19 @@ def choose_splits(
     return replace(table, samples=[s if s.split == to else s._replace(split=to) for s, to in pairs])
 
 
+def hold_back(table: Table, fingerprints: Sequence[int], share: float, seed: int) -> list[int]:
+    """Training rows to calibrate on: about `share` of each class that is large enough to spare
+    one. Groups stay whole, unless that takes over a third of the samples."""
+    by_class = _shuffled(table, seed + 1)
+    count = sum(map(len, by_class.values()))
+    by_class = {label: rows for label, rows in by_class.items() if len(rows) * share >= 0.5}
+    held = _hold_out(by_class, _clusters(table, fingerprints), share, seed)
+    if not 0 < len(held) <= count / 3:
+        loose = replace(table, samples=[sample._replace(group="") for sample in table.samples])
+        held = _hold_out(by_class, _clusters(loose, fingerprints), share, seed)
+    return held
+
+
 def require_classes(table: Table) -> None:
     """Refuse data that has nothing to tell apart."""
     classes = table.classes()

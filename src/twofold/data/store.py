@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -39,6 +40,10 @@ class Store:
     def streamed(self) -> int:
         return sum(array is None for array in self.held)
 
+    @property
+    def is_in_memory(self) -> bool:
+        return all(isinstance(array, np.ndarray) for array in self.held)
+
     def subset(self, rows: Sequence[int]) -> "Store":
         items, held = [self.items[row] for row in rows], [self.held[row] for row in rows]
         places = None if self.places is None else self.places[list(rows)]
@@ -66,8 +71,7 @@ class Store:
         return self.windows(batches, (torch.full((len(rows), 2), 0.5) for rows in batches))
 
     def _workers(self, ahead: int) -> tuple[int, int]:
-        reads = any(not isinstance(array, np.ndarray) for array in self.held)
-        return (self.threads, ahead) if reads else (1, 0)
+        return (1, 0) if self.is_in_memory else (self.threads, ahead)
 
     def _array(self, row: int) -> Any:
         if (array := self.held[row]) is None:
@@ -80,7 +84,7 @@ class Store:
         return array
 
 
-def decode_each(items: Sequence[Item], decoder: Decoder, ahead: int = 0) -> Iterator[Any]:
+def decode_each(items: Iterable[Item], decoder: Decoder, ahead: int = 0) -> Iterator[Any]:
     """Each item's array, or else a string that says why it cannot be read. Nothing is held."""
 
     def attempt(item: Item) -> Any:
@@ -89,11 +93,18 @@ def decode_each(items: Sequence[Item], decoder: Decoder, ahead: int = 0) -> Iter
         except Exception as error:
             return reason(error)
 
-    return map_items(attempt, items, threads_for(items, decoder.kind), ahead)
+    rest = iter(items)
+    first = list(islice(rest, 16))
+    return map_items(attempt, chain(first, rest), threads_for(first, decoder.kind), ahead)
 
 
 def reason(error: Exception) -> str:
     """Why an item cannot be read. Decoders raise errors of every type on a damaged file."""
     if isinstance(error, MemoryError):
         raise error
-    return getattr(error, "strerror", None) or getattr(error, "error_string", None) or str(error)
+    return (
+        getattr(error, "strerror", None)
+        or getattr(error, "error_string", None)
+        or str(error)
+        or repr(error)
+    )

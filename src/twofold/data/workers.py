@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from os import SEEK_END
 from typing import TypeVar
 
@@ -49,11 +49,11 @@ def map_batches(
 
 
 def map_items(
-    work: Callable[[Task], Done], tasks: Sequence[Task], threads: int, ahead: int = 0
+    work: Callable[[Task], Done], tasks: Iterable[Task], threads: int, ahead: int = 0
 ) -> Iterator[Done]:
     """Each task's result, in order."""
-    size = 16 * threads
-    parts = (tasks[start : start + size] for start in range(0, len(tasks), size))
+    rest = iter(tasks)
+    parts = iter(lambda: list(islice(rest, 16 * threads)), [])
     return chain.from_iterable(map_batches(work, parts, threads, ahead))
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch._compile import _disable_dynamo  # torch.compiler's would import the compiler
 
 from twofold import functional
 from twofold.errors import InputError
@@ -14,6 +15,7 @@ from twofold.methods.criterion import Criterion
 from twofold.methods.dpl import DPL
 from twofold.methods.dpm import DPM
 from twofold.methods.outputs import all_logits
+from twofold.methods.shard import Shard
 from twofold.methods.step import Mix, Slot, Step
 from twofold.precision import at_least_float32
 
@@ -54,6 +56,10 @@ class Objective(nn.Module):
         self.criterion, self.auxiliary_weight = criterion, auxiliary_weight
         self.run: Callable[[Tensor], Any] | None = None
         """Set to call the model in another way, as from a cache of its front's outputs."""
+        self.blend: Callable[[Tensor, Mix], tuple[Tensor, Mix]] | None = None
+        """Set to mix the inputs themselves, and not at a cut, as the controls do."""
+        self.global_batch = True
+        """Under DistributedDataParallel, whether the DPM's losses cover all ranks' samples."""
         self.units: dict[str, tuple[str, ...]] = {}
         self.units_in_front = 0
         self.step_slot: Slot[Step] = Slot()
@@ -73,19 +79,44 @@ class Objective(nn.Module):
             lines.append(f"  DPM on {unit} feeds {', '.join(name or 'itself' for name in layers)}")
         return "\n".join(lines)
 
-    def forward(self, inputs: Tensor, labels: Tensor, mix: Mix | None = None) -> Outcome:
+    def forward(
+        self, inputs: Tensor, labels: Tensor, mix: Mix | None = None, shard: Shard | None = None
+    ) -> Outcome:
         """Score a batch. `labels` are `(batch,)` class indices or `(batch, classes)` probabilities.
 
         `mix` fixes DPL's `lam` and pairing. Without it they come from torch's global generator.
+        `shard` spares the ranks from asking each other for the sizes of their batches.
         """
-        mix = self._choose_mix(inputs, mix)
-        (logits, *others), z = self._run_model(inputs, mix)
+        mix, shares = self._choose_mix(inputs, mix), self.global_batch and self.model.training
+        if shard is None and self.dpm and shares and _is_distributed():
+            shard = Shard.of(inputs)
+        if mix and self.blend:
+            inputs, mix = self.blend(inputs, mix)
+        outputs = self._run_model(inputs, None if self.blend else mix)
+        if shard is None:
+            return self._outcome(*outputs, labels, mix, None)
+        return self._shared_outcome(*outputs, labels, mix, shard)
 
+    @_disable_dynamo  # or each new division of the batch would be compiled
+    def _shared_outcome(self, *arguments: Any) -> Outcome:
+        return self._outcome(*arguments)
+
+    def _outcome(
+        self,
+        outputs: list[Tensor],
+        z: Tensor | None,
+        labels: Tensor,
+        mix: Mix | None,
+        shard: Shard | None,
+    ) -> Outcome:
         def classification(scores: Tensor) -> Tensor:
             if mix is None:
-                return self.criterion(scores, labels)
-            return functional.dual_loss(scores, labels, *mix, self.criterion)
+                mean = self.criterion(scores, labels)
+            else:
+                mean = functional.dual_loss(scores, labels, *mix, self.criterion)
+            return mean if shard is None else shard.weight * mean
 
+        logits, *others = outputs
         loss = classification(logits)
         terms = {"classification": loss}
         if others:
@@ -95,8 +126,14 @@ class Objective(nn.Module):
             return Outcome(loss, terms, logits, None, mix)
 
         classes = torch.arange(logits.shape[1], device=z.device)
-        label_matrix = labels if labels.ndim == 2 else labels[:, None] == classes
-        extra = self._decision_terms(self.dpm, z, label_matrix.to(z.dtype), mix)
+        label_matrix = (labels if labels.ndim == 2 else labels[:, None] == classes).to(z.dtype)
+        # Modules behind the cut saw mixed samples, so they answer to the mixed labels.
+        matrices = [label_matrix, functional.mix(label_matrix, *mix)] if mix else [label_matrix]
+        if shard is None:
+            extra = self._decision_terms(self.dpm, z, matrices)
+        else:
+            matrices = list(shard.gather(torch.stack(matrices), 1))
+            extra = self._decision_terms(self.dpm, shard.gather(z, 1), matrices)
         loss = loss + self.dpm.weight * sum(extra.values())
         return Outcome(loss, {**terms, **extra}, logits, z.softmax(-1), mix)
 
@@ -150,17 +187,15 @@ class Objective(nn.Module):
                 output.register_hook(replay)
 
     def _decision_terms(
-        self, settings: DPM, z: Tensor, label_matrix: Tensor, mix: Mix | None
+        self, settings: DPM, z: Tensor, label_matrices: list[Tensor]
     ) -> dict[str, Tensor]:
+        """`label_matrices` are for the modules in front of the cut, and for those behind it."""
         terms = {}
         if settings.explicit:
             terms["explicit"] = functional.explicit_loss(z)
         if settings.consistent:
-            # Modules behind the cut saw mixed samples, so they answer to the mixed labels.
-            front = self.units_in_front if mix else len(z)
-            groups = [(z[:front], label_matrix)]
-            if mix:
-                groups.append((z[front:], functional.mix(label_matrix, *mix)))
+            front = self.units_in_front if len(label_matrices) > 1 else len(z)
+            groups = [(z[:front], label_matrices[0]), (z[front:], label_matrices[-1])]
             sums = [
                 len(part) * functional.consistent_loss(part, w) for part, w in groups if len(part)
             ]
@@ -170,8 +205,12 @@ class Objective(nn.Module):
         return terms
 
 
+def _is_distributed() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
 def _refuse_if_wrapped_alone(model: nn.Module) -> None:
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+    if not _is_distributed():
         return
     # A module does not know what wraps it, so ask the garbage collector.
     ddp = nn.parallel.DistributedDataParallel

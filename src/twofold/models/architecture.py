@@ -34,6 +34,7 @@ class Architecture:
     classes: int = 10
     any_size: bool = True
     """Whether it takes other sizes and shapes than `size`."""
+    any_channels: bool = True
     takes_sound: bool = False
     clip_norm: float | None = None
     """The gradient clipping without which it diverges, for recipes that set none."""
@@ -42,3 +43,6 @@ class Architecture:
     weights: Weights | None = None
     full_name: str | None = None
     """The name with its weights' tag, since a library may change which weights are the default."""
+
+    def channels_for(self, wanted: int) -> int:
+        return wanted if self.any_channels else self.channels

@@ -83,6 +83,7 @@ def torchvision_architecture(name: str) -> Architecture:
         build,
         size=(size, size),
         classes=1000,
+        any_channels=False,
         any_size=not family.startswith(("vit_", "maxvit")),
         short_side=max(transforms.resize_size[0], size),
         interpolation=transforms.interpolation.value,

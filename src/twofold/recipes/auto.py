@@ -18,7 +18,7 @@ from twofold.models.architecture import Architecture
 from twofold.models.catalogue import ARCHITECTURES, create_model, find_architecture
 from twofold.models.cost import Cost, measure_cost
 from twofold.recipes.profile import Profile
-from twofold.recipes.recipe import Optimizer, Recipe, Schedule, Tuning
+from twofold.recipes.recipe import Calibration, Optimizer, Recipe, Schedule, Tuning
 
 Effort = Literal["quick", "normal", "best"]
 
@@ -117,6 +117,7 @@ class Choice:
             batch_size=32 if count >= 256 else 16,
             label_smoothing=0.1,
             tune=tune,
+            calibration=self._calibration(0.15, rejoin=0.33),
             optimizer=Optimizer(
                 name="adamw", learning_rate=round(rate, 5), relative=True, weight_decay=0.05
             ),
@@ -148,7 +149,7 @@ class Choice:
             24 if self.name in ARCHITECTURES else 80
         )  # the libraries' models halve it five times
         side = min(max(data.side, least), max(architecture.size[0], THUMBNAIL), 128)
-        channels = 1 if data.is_grey and not self.name.startswith("torchvision/") else 3
+        channels = architecture.channels_for(1 if data.is_grey else 3)
         framing = Framing(size=self._size(side, 1 if side <= THUMBNAIL else 8), channels=channels)
         sound = self._sound() if data.kind == "sound" else None
         kind = "sound" if sound else "grey" if data.is_grey and side <= THUMBNAIL else "colour"
@@ -170,6 +171,7 @@ class Choice:
             pretrained=False,
             label_smoothing=0.2,
             average=0.02,
+            calibration=self._calibration(0.1, rejoin=0.2),
             optimizer=Optimizer(
                 name="muon", learning_rate=0.02, muon_rate=round(stride, 3), momentum=0.8
             ),
@@ -186,6 +188,10 @@ class Choice:
         augment = Augmentation(shift=0.1, **amounts)
         return replace(recipe, input=replace(framing, nudge=1), augment=augment)
 
+    def _calibration(self, share: float, rejoin: float) -> Calibration:
+        """A thousand samples are plenty for one number."""
+        return Calibration(share=min(share, round(1000 / self.data.count, 6)), rejoin=rejoin)
+
     def _sound(self) -> Sound:
         seconds = min(max(math.ceil(12 * self.data.seconds) / 10, 0.4), 5)
         return Sound(rate=min(self.data.rate, 16_000), seconds=seconds, decibels=40)
@@ -201,7 +207,7 @@ class Choice:
         return height, width
 
     def _cost(self, shape: tuple[int, int, int]) -> Cost:
-        channels = 3 if self.name.startswith("torchvision/") else shape[0]
+        channels = self.architecture.channels_for(shape[0])
         with torch.device("meta"):
             model = create_model(self.name, 2, channels=channels).eval()
             try:

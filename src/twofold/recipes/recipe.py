@@ -14,6 +14,7 @@ from twofold.methods.dpm import DPM
 from twofold.storage import STRICT
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
+Method = Literal["plain", "dpl", "dpm", "dpl+dpm", "mixup", "cutmix", "se"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +68,15 @@ class Schedule:
             scale *= 1 - 0.98 * (epoch + part) / epochs
         return scale * min((epoch + part) / self.warmup_epochs, 1) if self.warmup_epochs else scale
 
+    def stretched(self, old: int, new: int) -> "Schedule":
+        """The same in proportion, for `new` epochs in place of `old`."""
+        drops = (math.ceil(drop * new / old) for drop in self.drops)
+        return replace(
+            self,
+            drops=tuple(drop for drop in drops if drop < new),
+            warmup_epochs=self.warmup_epochs * new / old,
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Sampling:
@@ -103,11 +113,29 @@ class Tuning:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Calibration:
+    """How the model's confidence is made honest. A large enough validation split is used instead
+    of holding any training sample back."""
+
+    share: float = 0.0
+    """Hold this share of the training samples back, and fit a temperature to them. 0 fits none."""
+    rejoin: float = 0.2
+    """The share of the epochs that come after that, and train on every sample."""
+    rate: float = 0.3
+    """The schedule starts again for those epochs, at this share of its rate."""
+
+    def __post_init__(self) -> None:
+        require(0 <= self.share <= 0.5, "share", self.share, "from 0 to 0.5")
+        require(0 <= self.rejoin < 1, "rejoin", self.rejoin, "at least 0 and below 1")
+        require_positive(self, "rate")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Recipe:
     __pydantic_config__ = STRICT
 
     model: str
-    method: Literal["plain", "dpl", "dpm", "dpl+dpm"] = "plain"
+    method: Method = "plain"
     epochs: int
     batch_size: int = 128
     seed: int = 0
@@ -122,6 +150,8 @@ class Recipe:
     """Save a moving average of the weights, over about this share of the run."""
     validate_every: int = 1
     """Epochs between scores on the validation split. The last epoch always has one."""
+    test_every: int | None = None
+    """Epochs between scores on the test split, for a curve. They choose nothing."""
     refit: bool = False
     """After scoring the validation split, train again with it."""
     precision: Precision = "auto"
@@ -135,11 +165,12 @@ class Recipe:
     optimizer: Optimizer = field(default_factory=Optimizer)
     schedule: Schedule = field(default_factory=Schedule)
     tune: Tuning = field(default_factory=Tuning)
+    calibration: Calibration = field(default_factory=Calibration)
     dpl: DPL = field(default_factory=DPL)
     dpm: DPM = field(default_factory=DPM)
 
     def __post_init__(self) -> None:
-        require_positive(self, "epochs", "validate_every")
+        require_positive(self, "epochs", "validate_every", "test_every")
         for name in ("label_smoothing", "average"):
             require(
                 0 <= getattr(self, name) < 1, name, getattr(self, name), "at least 0 and below 1"
@@ -153,7 +184,7 @@ class Recipe:
     def decoder(self) -> Framing | Sound:
         return self.sound or self.input
 
-    def uses(self, method: Literal["dpl", "dpm"]) -> bool:
+    def uses(self, method: Literal["dpl", "dpm", "se"]) -> bool:
         return method in self.method.split("+")
 
     @property
@@ -166,10 +197,4 @@ class Recipe:
         """The same recipe over another number of epochs, with its schedule in proportion."""
         if epochs == self.epochs:
             return self
-        drops = [math.ceil(drop * epochs / self.epochs) for drop in self.schedule.drops]
-        schedule = replace(
-            self.schedule,
-            drops=tuple(drop for drop in drops if drop < epochs),
-            warmup_epochs=self.schedule.warmup_epochs * epochs / self.epochs,
-        )
-        return replace(self, epochs=epochs, schedule=schedule)
+        return replace(self, epochs=epochs, schedule=self.schedule.stretched(self.epochs, epochs))

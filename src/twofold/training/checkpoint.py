@@ -1,41 +1,117 @@
-"""A trainer's state between two epochs, as one safetensors file."""
+"""A trainer's state between two steps, as one safetensors file."""
 
+import time
+import zlib
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
+from torch import Tensor
+
+from twofold.errors import InputError
 from twofold.storage import FORMAT_VERSION, check_version, read_tensors, write_tensors
-from twofold.training.loop import Trainer
+from twofold.training.loop import Tally, Trainer
 from twofold.training.optimizers import load_optimizer_, optimizer_tensors
 
 History = list[dict[str, Any]]
 
-
-def save_checkpoint(path: Path, trainer: Trainer, history: History) -> None:
-    parts = {"model": trainer.model.state_dict(), "optimizer": optimizer_tensors(trainer.optimizer)}
-    parts["average"] = trainer.average.means
-    tensors = {f"{part}/{key}": value for part in parts for key, value in parts[part].items()}
-    scaler = trainer.scaler.state_dict()
-    write_tensors(
-        path, tensors, {"format_version": FORMAT_VERSION, "history": history, "scaler": scaler}
-    )
+SECONDS_BETWEEN_SAVES = 8
+SHARE_OF_THE_TIME = 0.018
+"""Saves come less often where they would take more than this."""
 
 
-def read_history(path: Path) -> History:
-    _, notes = read_tensors(path)
-    check_version(notes, path)
-    return notes["history"]
+class Checkpoint(NamedTuple):
+    tensors: dict[str, Tensor]
+    notes: dict[str, Any]
+
+    @classmethod
+    def of(cls, trainer: Trainer, **notes: Any) -> "Checkpoint":
+        """A copy, which training on does not change."""
+        parts = {"model": trainer.model.state_dict(), **_own_state(trainer)}
+        parts["optimizer"] = optimizer_tensors(trainer.optimizer)
+        tensors = {
+            f"{part}/{key}": value.to("cpu", copy=True, memory_format=torch.contiguous_format)
+            for part in parts
+            for key, value in parts[part].items()
+        }
+        tally = vars(trainer.tally) | {"losses": trainer.tally.losses.tolist()}
+        notes |= {"scaler": trainer.scaler.state_dict(), "tally": tally}
+        return cls(tensors, {"format_version": FORMAT_VERSION, **notes})
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        try:
+            checkpoint = cls(*read_tensors(path))
+        except InputError as error:
+            raise InputError(f"{error}. It is damaged; --overwrite starts again") from error
+        check_version(checkpoint.notes, path)
+        if checkpoint.notes.get("checksum") not in (None, checkpoint._checksum()):
+            raise InputError(f"{path} is damaged: its checksum differs; --overwrite starts again")
+        return checkpoint
+
+    def write(self, path: Path) -> None:
+        write_tensors(path, self.tensors, self.notes | {"checksum": self._checksum()})
+
+    def restore_(self, trainer: Trainer) -> None:
+        """Put the trainer back where it was. Versions 1 and 2 have no tally and no margins."""
+        own = _own_state(trainer)
+        parts: dict[str, dict[str, Any]] = {"model": {}, "optimizer": {}}
+        for name, tensor in self.tensors.items():
+            part, _, key = name.partition("/")
+            if part in own:
+                own[part][key].copy_(tensor)
+            else:
+                parts[part][key] = tensor
+        trainer.model.load_state_dict(parts["model"])
+        load_optimizer_(trainer.optimizer, parts["optimizer"])
+        if self.notes["scaler"]:
+            trainer.scaler.load_state_dict(self.notes["scaler"])
+        if tally := self.notes.get("tally"):
+            losses = torch.tensor(tally["losses"], device=trainer.hardware.device)
+            trainer.tally = Tally(**tally | {"losses": losses})
+
+    def _checksum(self) -> int:
+        total = 0
+        for _, tensor in sorted(self.tensors.items()):
+            total = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, total)
+        return total
 
 
-def load_checkpoint_(path: Path, trainer: Trainer) -> None:
-    """Put the trainer back where it was."""
-    tensors, notes = read_tensors(path)
-    parts: dict[str, dict[str, Any]] = {"model": {}, "optimizer": {}, "average": {}}
-    for name, tensor in tensors.items():
-        part, _, key = name.partition("/")
-        parts[part][key] = tensor
-    trainer.model.load_state_dict(parts["model"])
-    load_optimizer_(trainer.optimizer, parts["optimizer"])
-    for name, mean in trainer.average.means.items():
-        mean.copy_(parts["average"][name])
-    if notes["scaler"]:
-        trainer.scaler.load_state_dict(notes["scaler"])
+def _own_state(trainer: Trainer) -> dict[str, dict[str, Tensor]]:
+    return {"average": trainer.average.means, "margins": trainer.margins.state}
+
+
+class Writer:
+    """Writes checkpoints on a thread of its own, so that training does not wait for the disk."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._pool = path, ThreadPoolExecutor(1)
+        self._saved_at, self._cost = time.monotonic(), 0.0
+        self._writing: Future[None] | None = None
+
+    @property
+    def is_due(self) -> bool:
+        """Raises if the last write failed."""
+        if self._writing and not self._writing.done():
+            return False
+        self.wait()
+        pause = max(SECONDS_BETWEEN_SAVES, self._cost / SHARE_OF_THE_TIME)
+        return time.monotonic() >= self._saved_at + pause
+
+    def save(self, trainer: Trainer, **notes: Any) -> None:
+        self.wait()
+        self._saved_at = time.monotonic()
+        checkpoint = Checkpoint.of(trainer, **notes)
+        self._cost = time.monotonic() - self._saved_at
+        self._writing = self._pool.submit(self._write, checkpoint)
+
+    def wait(self) -> None:
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def _write(self, checkpoint: Checkpoint) -> None:
+        started = time.thread_time()
+        checkpoint.write(self.path)
+        self._cost += time.thread_time() - started

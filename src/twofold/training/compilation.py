@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from twofold.errors import InputError
-from twofold.methods.objective import Objective, Outcome
+from twofold.methods.objective import Outcome
+from twofold.methods.shard import Shard
 from twofold.methods.step import Mix
 from twofold.recipes.recipe import Recipe
 
@@ -38,24 +39,26 @@ class CompiledObjective:
     Unless `fixed_shapes`, one compilation serves every batch size.
     """
 
-    def __init__(self, objective: Objective, device: torch.device, *, fixed_shapes: bool) -> None:
+    def __init__(self, objective: nn.Module, device: torch.device, *, fixed_shapes: bool) -> None:
         self.fixed_shapes = fixed_shapes
 
-        def forward(images: Tensor, labels: Tensor, mix: Mix | None) -> Outcome:
-            return objective(images, labels, mix)
+        def forward(*arguments: Any) -> Outcome:
+            return objective(*arguments)
 
         # Compiled graphs are kept by code object, eight at most, so each run takes its own.
         forward.__code__ = forward.__code__.replace()
         self.forward = torch.compile(forward, **_settings(objective, device, fixed_shapes))
 
-    def __call__(self, images: Tensor, labels: Tensor, mix: Mix | None) -> Outcome:
+    def __call__(
+        self, images: Tensor, labels: Tensor, mix: Mix | None, shard: Shard | None
+    ) -> Outcome:
         if not self.fixed_shapes:
             # A view's offset would be one more thing to compile again for.
             labels, mix = labels.clone(), mix and Mix(mix.lam, mix.pairing.clone())
             for tensor in (images, labels, *([mix.pairing] if mix else [])):
                 torch._dynamo.maybe_mark_dynamic(tensor, 0)
         with torch._dynamo.config.patch(automatic_dynamic_shapes=False):
-            return self.forward(images, labels, mix)
+            return self.forward(images, labels, mix, shard)
 
 
 def _settings(model: nn.Module, device: torch.device, fixed_shapes: bool) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -11,108 +12,118 @@ from torch import Tensor
 from twofold.errors import DivergedError
 from twofold.methods.front import Front
 from twofold.methods.objective import Objective, Outcome
-from twofold.methods.sampler import LoadShuffleSplit
+from twofold.methods.shard import Shard
 from twofold.methods.step import Mix
-from twofold.recipes.recipe import Recipe
 from twofold.seeds import seeded, seeded_globally
 from twofold.training.average import Average
 from twofold.training.compilation import CompiledObjective, should_compile
 from twofold.training.cuda_graphs import GraphedStep
 from twofold.training.feed import Feed
 from twofold.training.hardware import kernel_search
+from twofold.training.margins import Margins
 from twofold.training.optimizers import create_optimizer
+from twofold.training.plan import Plan
+from twofold.training.ranks import ALONE, Ranks
 from twofold.training.turns import Job
 
 STEPS_BETWEEN_CHECKS = 100
 """Reading the loss makes the host wait for a GPU, so there it is read only this often."""
 
 
+@dataclass
+class Tally:
+    """What is done of the present epoch."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    names: list[str] = field(default_factory=list)
+    losses: Tensor = field(default_factory=lambda: torch.zeros(()))
+    """By those names, each step's weighed by its share of the epoch."""
+
+
 class Trainer:
     """Trains the objective's model on what `feed` gives.
 
-    An epoch depends only on the seed, its number, and the weights and optimizer state before it.
+    A step depends only on the seed, its number, and the weights and optimizer state before it.
     """
 
     def __init__(
         self,
         objective: Objective,
         feed: Feed,
-        labels: Tensor,
-        recipe: Recipe,
+        plan: Plan,
         front: Front | None = None,
+        ranks: Ranks = ALONE,
     ) -> None:
         """The model must be on the feed's device."""
-        self.objective, self.feed, self.recipe, self.front = objective, feed, recipe, front
-        self.model, self.hardware, device = objective.model, feed.hardware, feed.hardware.device
-        self.labels, dtype = labels.to(device), feed.hardware.dtype
-        self.sampler = LoadShuffleSplit(
-            labels, recipe.batch_size, recipe.classes_per_batch, recipe.seed
-        )
-        steps = recipe.epochs * len(self.sampler)
+        self.objective, self.feed, self.plan, self.front = objective, feed, plan, front
+        self.model, self.hardware, self.ranks = objective.model, feed.hardware, ranks
+        self.recipe = recipe = plan.recipe
+        device, dtype = self.hardware.device, self.hardware.dtype
+        self.labels, self.tally = plan.labels.to(device), Tally()
         self.optimizer = create_optimizer(self.model, recipe.optimizer, dtype)
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
-        self.average = Average(self.model, recipe.average * steps)
-        self.fixed_shapes = self.sampler.groups == 1
-        self.compiled = None
-        if not objective.run and should_compile(recipe, self.model, device, steps):
-            self.compiled = CompiledObjective(objective, device, fixed_shapes=self.fixed_shapes)
+        self.average = Average(self.model, recipe.average * plan.steps)
+        self.margins = Margins(len(self.labels), device)
+        self.forward, self.compiled = ranks.wrap(objective), None
+        if not objective.run and should_compile(recipe, self.model, device, plan.steps):
+            self.compiled = CompiledObjective(self.forward, device, fixed_shapes=plan.is_even)
         self.update: Callable[..., Tensor] = self.step
         # In float16, only the fused optimizers can skip an overflowed step without waiting.
-        if device.type == "cuda" and not (
-            dtype == torch.float16 and recipe.optimizer.name == "muon"
-        ):
+        waits = dtype == torch.float16 and recipe.optimizer.name == "muon"
+        if device.type == "cuda" and ranks.count == 1 and not waits:
             self.update = GraphedStep(self.step)
         self.loss_names: list[str] = []
 
-    def epoch(self, epoch: int, advance: Callable[[float], None]) -> Job[dict[str, Any]]:
-        """Train epoch number `epoch`, from 0, and return its entry for the history."""
-        started = time.perf_counter()
-        recipe, device = self.recipe, self.hardware.device
-        batches = self.sampler.batches(epoch)
-        parts = [number / len(batches) for number in range(1, len(batches) + 1)]
-        scales = [recipe.schedule.scale(epoch, recipe.epochs, part) for part in parts]
-        totals = torch.zeros((), device=device)
+    def epoch(self, epoch: int) -> Job[dict[str, Any]]:
+        """Train what is left of epoch number `epoch`, from 0, and return its entry."""
+        tally, device, ranks = self.tally, self.hardware.device, self.ranks
+        started = time.perf_counter() - tally.seconds
+        batches, scales = self.plan.epoch(epoch)
+        count = sum(map(len, batches))
 
         self.objective.train()
         if self.front:
             self.front.eval()
-        with seeded_globally(recipe.seed, "dropout", epoch, device):
-            for number, arguments in enumerate(self._draw(epoch, batches, scales), 1):
-                losses = self.update(*arguments)
-                share = len(batches[number - 1]) / len(self.labels)
-                totals = totals.add(losses, alpha=share)
-                if device.type == "cpu" or number % STEPS_BETWEEN_CHECKS == 0:
-                    _require_finite(totals[0], "the loss", epoch)
-                advance(share)
-                yield
+        with seeded_globally(self.recipe.seed, "dropout", epoch, device) as move_to:
+            for arguments in self._draw(epoch, batches, scales, tally.steps):
+                move_to(tally.steps * ranks.count + ranks.rank)
+                losses, share = self.update(*arguments), len(batches[tally.steps]) / count
+                tally.losses, tally.names = tally.losses + share * losses, self.loss_names
+                tally.steps, tally.seconds = tally.steps + 1, time.perf_counter() - started
+                if device.type == "cpu" or tally.steps % STEPS_BETWEEN_CHECKS == 0:
+                    _require_finite(tally.losses[0], "the loss", epoch)
+                yield share
 
-        if epoch + 1 == recipe.epochs:
+        if epoch + 1 in self.plan.ends:
             self.average.adopt_()
-        _require_finite(totals[0], "the loss", epoch)
-        state = [
-            tensor for tensor in self.model.state_dict().values() if tensor.is_floating_point()
-        ]
-        _require_finite(torch.nn.utils.get_total_norm(state), "a weight", epoch)
+        ranks.copy_first_(self.model.buffers())
+        self.require_finite(epoch)
+        self.tally = Tally()
         return {
             "epoch": epoch + 1,
-            "learning_rate": recipe.optimizer.learning_rate * scales[-1],
-            **dict(zip(self.loss_names, totals.tolist(), strict=True)),
+            "learning_rate": self.recipe.optimizer.learning_rate * scales[-1],
+            **dict(zip(tally.names, tally.losses.tolist(), strict=True)),
             "train_seconds": time.perf_counter() - started,
         }
 
     def step(
         self,
         samples: Tensor,
-        labels: Tensor,
+        rows: Tensor,
         chance: Tensor,
         mix: Mix | None,
         scale: Tensor | float,
+        shard: Shard | None = None,
     ) -> Tensor:
         """Update the weights once, and return the losses. Nothing here waits for the device."""
-        images = self.feed.inputs(samples, chance)
-        with kernel_search(self.fixed_shapes and self._is_usual(labels)):
+        images, labels = self.feed.inputs(samples, chance), self.labels[rows]
+        is_usual = self.plan.is_usual(sum(shard.sizes) if shard else len(rows))
+        # The short batches at an epoch's end are not worth a second compilation.
+        forward = self.compiled if self.compiled and is_usual else self.forward
+        with kernel_search(self.plan.is_even and is_usual):
             with self.hardware.autocast():
-                outcome = self._forward(images, labels, mix)
+                outcome: Outcome = forward(images, labels, mix, shard)
             self.scaler.scale(outcome.loss).backward()
         if self.recipe.optimizer.clip_norm:
             self.scaler.unscale_(self.optimizer)
@@ -123,36 +134,47 @@ class Trainer:
         self.scaler.update()
         self.optimizer.zero_grad()
         self.average.update_()
+        self.margins.add_(rows, labels, outcome.logits.detach(), outcome.mix)
         self.loss_names = ["loss", *outcome.terms]
-        return torch.stack([outcome.loss, *outcome.terms.values()]).detach()
+        return self.ranks.average_(torch.stack([outcome.loss, *outcome.terms.values()]).detach())
 
-    def _draw(self, epoch: int, batches: list[Tensor], scales: list[float]) -> Iterator[Any]:
-        """Each step's arguments. The small ones go to the device in one piece."""
-        seed, send, sizes = self.recipe.seed, self.hardware.send, list(map(len, batches))
-        rows, count = torch.cat(batches), len(batches)
-        chance = self.feed.chance(rows, seed, epoch)
-        mixes: Iterable[Mix | None] = [None] * count
+    def require_finite(self, epoch: int) -> None:
+        _require_finite(self.tally.losses.sum(), "the loss", epoch)
+        state = [t for t in self.model.state_dict().values() if t.is_floating_point()]
+        _require_finite(torch.nn.utils.get_total_norm(state), "a weight", epoch)
+
+    def _draw(
+        self, epoch: int, batches: list[Tensor], scales: list[float], start: int
+    ) -> Iterator[Any]:
+        """This rank's arguments for each step from `start` on. Every rank draws the whole epoch,
+        and takes its part. The small ones go to the device in one piece."""
+        if start == len(batches):
+            return iter(())
+        send, sizes = self.hardware.send, list(map(len, batches))
+        shards = [self.ranks.shard(size) for size in sizes[start:]]
+
+        def ours(parts: Any) -> list[Tensor]:
+            return [part[shard.rows] for part, shard in zip(parts[start:], shards, strict=True)]
+
+        def sent(parts: list[Tensor]) -> tuple[Tensor, ...]:
+            return send(torch.cat(parts)).split(list(map(len, parts)))
+
+        chances = ours(self.feed.chance(torch.cat(batches), self.recipe.seed, epoch).split(sizes))
+        mixes: Iterable[Mix | None] = [None] * len(shards)
         if dpl := self.objective.dpl:
-            mixing = seeded(seed, "mixing", epoch)
+            mixing = seeded(self.recipe.seed, "mixing", epoch)
             lams, pairings = zip(*(dpl.draw(size, mixing) for size in sizes), strict=True)
-            done = (epoch + torch.arange(count) / count) / self.recipe.epochs
+            done = (epoch + torch.arange(len(sizes)) / len(sizes)) / self.recipe.epochs
             mixed = torch.stack(lams).where(done < 1 - self.recipe.schedule.unmixed, 1)
-            mixes = map(Mix, send(mixed), send(torch.cat(pairings)).split(sizes))
+            pairs = ours(pairings)
+            if self.ranks.count > 1:  # pairs stay within a rank
+                pairs = [part.argsort() for part in pairs]
+            mixes = map(Mix, send(mixed[start:]), sent(pairs))
         # A graph would freeze a Python number at the value that it was recorded with.
         rates = send(torch.tensor(scales)) if isinstance(self.update, GraphedStep) else scales
-        samples = self.feed.batches(batches, chance, epoch)
-        labels = self.labels[send(rows)].split(sizes)
-        return zip(samples, labels, send(chance).split(sizes), mixes, rates, strict=True)
-
-    def _is_usual(self, labels: Tensor) -> bool:
-        usual = min(self.recipe.batch_size, len(self.labels))
-        return len(labels) == usual if self.fixed_shapes else len(labels) >= usual / 2
-
-    def _forward(self, images: Tensor, labels: Tensor, mix: Mix | None) -> Outcome:
-        # The short batches at an epoch's end are not worth a second compilation.
-        if self.compiled is None or not self._is_usual(labels):
-            return self.objective(images, labels, mix)
-        return self.compiled(images, labels, mix)
+        samples = self.feed.batches(ours(batches), torch.cat(chances), epoch)
+        columns = [samples, sent(ours(batches)), sent(chances), mixes, rates[start:]]
+        return zip(*columns, *[shards] * (self.ranks.count > 1), strict=True)
 
 
 def _require_finite(value: Tensor, what: str, epoch: int) -> None:

@@ -1,8 +1,7 @@
 """The files of a run, and the rules that keep one run from harming another."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,10 +11,9 @@ from torch import Tensor
 
 from twofold.data.table import Table
 from twofold.errors import InputError
-from twofold.output import csv_text
 from twofold.recipes.files import differences, load_recipe, to_toml
 from twofold.recipes.recipe import Recipe
-from twofold.storage import StrPath, read_tensors, write_tensors, write_whole
+from twofold.storage import StrPath, partial_of, read_tensors, write_csv, write_tensors, write_whole
 
 
 class Record(NamedTuple):
@@ -39,21 +37,33 @@ class RunFolder:
         self.trained_on = self.path / "trained_on.safetensors"
         self.split = self.path / "split.csv"
         self.left_out = self.path / "left_out.csv"
+        self.report = self.path / "report.html"
+        self.doubts = self.path / "likely_wrong_labels.csv"
+        self.board = self.path / "tensorboard"
+
+    @property
+    def names(self) -> list[Path]:
+        """All that a run may write. Once the first two are gone, no run is left."""
+        results = self.weights, self.metrics, self.report, self.doubts
+        inputs = self.recipe, self.split, self.left_out, self.trained_on
+        return [self.description, self.checkpoint, *results, *inputs]
 
     @property
     def files(self) -> list[Path]:
-        """Those of a run's files that are there."""
-        first = self.description, self.checkpoint  # once these are gone, no run is left
-        rest = self.weights, self.metrics, self.recipe, self.trained_on, self.split, self.left_out
-        return [file for file in (*first, *rest) if file.exists()]
+        return [file for file in self.names if file.exists()]
 
     @property
     def is_finished(self) -> bool:
-        return self.description.exists()  # written last
+        return self.description.exists()  # written after the weights
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the report is written too."""
+        return self.is_finished and not self.checkpoint.exists()
 
     @property
     def is_begun(self) -> bool:
-        """Whether at least one epoch is saved."""
+        """Whether at least one step is saved."""
         return self.is_finished or self.checkpoint.exists()
 
     @contextmanager
@@ -64,14 +74,18 @@ class RunFolder:
         if self.path.is_file():
             raise InputError(f"{self.path} is a file, and a run needs a folder")
         is_new = not self.path.exists()
-        self.path.mkdir(parents=True, exist_ok=True)
         try:
+            self.path.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.path / ".lock").acquire(blocking=False)
         except Timeout:
             raise InputError(f"another process is training in {self.path}") from None
+        except OSError as error:
+            raise InputError(f"cannot write in {self.path}: {error.strerror}") from error
         try:
             with lock:
-                if self.files and not (overwrite or (resume and self.is_begun)):
+                # As a run leaves it that is killed before its first checkpoint is whole.
+                is_stub = self.trained_on.exists() and not self.weights.exists()
+                if self.files and not (overwrite or (resume and (self.is_begun or is_stub))):
                     go_on = "--resume to go on with it, " if self.checkpoint.exists() else ""
                     raise InputError(
                         f"{self.path} already holds a run ({self.files[0].name}); "
@@ -88,14 +102,19 @@ class RunFolder:
         """Replace any earlier run with the record of what this one trains on, and how."""
         for file in self.files:
             file.unlink()
-        write_whole(self.recipe, to_toml(recipe).encode())
         tensors = {"fingerprints": record.trained, "labels": record.labels, **record.held_out}
         write_tensors(self.trained_on, tensors, {"classes": record.classes})
+        write_whole(self.recipe, to_toml(recipe).encode())
         rows = ((table.name(s.item), s.label, s.split, s.group) for s in table.samples)
-        _write_csv(self.split, ("path", "label", "split", "group"), rows)
+        write_csv(self.split, ("path", "label", "split", "group"), rows)
         if table.left_out:
             reasons = ((table.name(entry.item), entry.reason) for entry in table.left_out)
-            _write_csv(self.left_out, ("path", "reason"), reasons)
+            write_csv(self.left_out, ("path", "reason"), reasons)
+
+    def end(self) -> None:
+        """Remove the checkpoint, and whatever a killed process left half written."""
+        for file in (*map(partial_of, self.names), self.checkpoint):
+            file.unlink(missing_ok=True)
 
     def require_same(self, recipe: Recipe, record: Record) -> None:
         """Refuse to go on with anything other than what `begin` recorded."""
@@ -111,7 +130,3 @@ class RunFolder:
     def read_record(self) -> Record:
         tensors, notes = read_tensors(self.trained_on)
         return Record(tensors.pop("fingerprints"), tensors.pop("labels"), notes["classes"], tensors)
-
-
-def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    write_whole(path, csv_text(chain([header], rows)).encode(errors="backslashreplace"))

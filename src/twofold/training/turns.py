@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 import torch
 
 Outcome = TypeVar("Outcome")
-Job = Generator[None, None, Outcome]
+Job = Generator[float, None, Outcome]
+"""After each step it yields the share of an epoch that the step was."""
 
 
 def finish(job: Job[Outcome]) -> Outcome:

@@ -17,17 +17,28 @@ from twofold.storage import reading
 
 MANIFEST_SUFFIXES = ".csv", ".tsv", ".txt"
 _DELIMITERS = ",", ";", "\t", "|"
+_NO_DELIMITER = "\x1f"  # in a bare list, a comma is part of the name
 _MOST_TITLE_ROWS = 20
+
+
+def listed_files(path: Path) -> list[Path]:
+    """The files that a manifest names, in its order. It need have no labels, and no header."""
+    text = _read_text(path)
+    delimiter, header, first_line = _find_header(text, path, ("input",))
+    column, files = require_column(header, "input", path), []
+    for line, cells in _rows(text, delimiter, path):
+        if line >= first_line and cells != header:
+            name = (*cells, *[""] * column)[column]
+            if delimiter == _NO_DELIMITER:  # a spreadsheet may have added empty cells
+                name = unguarded(name.rstrip("".join(_DELIMITERS) + " "))
+            files.append(_file(name, path, line))
+    return files
 
 
 def read_manifest(path: Path) -> Table:
     """Cells are text. Paths start from the manifest's folder."""
-    with reading(path):
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            raise InputError(f"{path} is not in UTF-8; save it as CSV UTF-8") from None
-    delimiter, header, first_line = _find_header(text, path)
+    text = _read_text(path)
+    delimiter, header, first_line = _find_header(text, path, ("input", "label"))
     columns = [require_column(header, role, path) for role in ("input", "label")]
     optional = [find_column(header, role, path) for role in ("split", "group")]
 
@@ -48,9 +59,7 @@ def read_manifest(path: Path) -> Table:
             )
         cells += [""] * len(header)
         name, label, split, group = (None if n is None else cells[n] for n in columns + optional)
-        if not name:
-            raise InputError(f"{where} has no path")
-        file = path.parent / name.replace("\\", "/")
+        file = _file(name, path, line)
         if not label:
             unlabelled.append(LeftOut(file, "it has no label"))
         elif split is None or split_named(split):
@@ -63,6 +72,20 @@ def read_manifest(path: Path) -> Table:
     table = sort_files(samples, path.parent, listed=True)
     table.left_out += unlabelled
     return table
+
+
+def _read_text(path: Path) -> str:
+    with reading(path):
+        try:
+            return path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise InputError(f"{path} is not in UTF-8; save it as CSV UTF-8") from None
+
+
+def _file(name: str | None, manifest: Path, line: int) -> Path:
+    if not name:
+        raise InputError(f"{manifest}, line {line} has no path")
+    return manifest.parent / name.replace("\\", "/")
 
 
 def _rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -91,22 +114,28 @@ def _holds_a_row(cell: str) -> bool:
     )
 
 
-def _find_header(text: str, path: Path) -> tuple[str, list[str], int]:
+def _find_header(text: str, path: Path, roles: tuple[str, ...]) -> tuple[str, list[str], int]:
     """The delimiter, the columns' names, and the line where the samples begin."""
     lines = [(n, line) for n, line in enumerate(text.split("\n", 999)[:999], 1) if line.strip()]
+    names = ["path", "label"][: len(roles)]
     closest: list[str] = []
     for number, line in islice(lines, _MOST_TITLE_ROWS):
-        for delimiter in _DELIMITERS:
-            for _, cells in _rows(line, delimiter, path):
-                if candidates(cells, "input") and candidates(cells, "label"):
-                    return delimiter, cells, number + 1
-                is_sample = Path(cells[0]).suffix.lower() in KINDS | UNSUPPORTED
-                if is_sample and len(cells) == 2 and len(closest) < 2:
-                    return delimiter, ["path", "label"], number
-                if not is_sample and len(cells) > len(closest):
-                    closest = cells
+        splits = [(d, cells) for d in _DELIMITERS for _, cells in _rows(line, d, path)]
+        # A line that some delimiter divides is read by that one first.
+        for delimiter, cells in sorted(splits, key=lambda split: len(split[1]) == 1):
+            if all(candidates(cells, role) for role in roles):
+                return _NO_DELIMITER if len(cells) == 1 else delimiter, cells, number + 1
+            is_sample = Path(cells[0]).suffix.lower() in KINDS | UNSUPPORTED
+            if is_sample and len(cells) in (len(roles), 2) and len(closest) < 2:
+                delimiter = _NO_DELIMITER if len(cells) == 1 else delimiter
+                return delimiter, ["path", "label"][: len(cells)], number
+            if not is_sample and len(cells) > len(closest):
+                closest = cells
     found = f"; the closest row is {listing(map(repr, closest))}" if closest else ""
-    raise InputError(f"{path} has no header row with the columns 'path' and 'label'{found}")
+    wanted = " and ".join(map(repr, names))
+    raise InputError(
+        f"{path} has no header row with the column{'s' * (len(names) > 1)} {wanted}{found}"
+    )
 
 
 def _require_one_spelling(names: set[str], what: str, path: Path) -> None:

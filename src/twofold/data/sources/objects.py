@@ -1,7 +1,6 @@
 """Data from Python: arrays with their labels, or a torch Dataset."""
 
 import copy
-import io
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from os import PathLike
@@ -9,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
 from torch import Tensor
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
 from twofold.console import say
+from twofold.data.arrays import as_pixels, as_wav
 from twofold.data.files import sort_files
-from twofold.data.items import Member, Pixels, Spool
-from twofold.data.pictures import as_seen
+from twofold.data.items import Member, Spool
 from twofold.data.sources.columns import find_column, require_column
 from twofold.data.table import SPLITS, Kind, LeftOut, Sample, Table, as_label, split_named
 from twofold.errors import InputError, describe_unknown, require
@@ -137,7 +135,7 @@ def _item(
 ) -> tuple[Kind | None, Path | Member]:
     if isinstance(thing, str | PathLike):
         return None, Path(thing)
-    convert = partial(_as_wav, thing, rate) if rate else partial(_as_pixels, thing)
+    convert = partial(as_wav, thing, rate) if rate else partial(as_pixels, thing)
     content = convert()  # now, so that a wrong shape or range is refused before any work
     member = Member("sample", number, spool.keep(content) if spool else convert)
     return "sound" if rate else "image", member
@@ -159,50 +157,3 @@ def _label(value: Any, names: Sequence[str]) -> str | None:
             raise ValueError(f"its label is {value}, and there are {len(names)} classes")
         return names[value] if value >= 0 else None
     return as_label(str(value))
-
-
-def _as_array(thing: Any) -> Any:
-    if isinstance(thing, Tensor):
-        thing = thing.detach().cpu()
-        return (thing.float() if thing.is_floating_point() else thing).numpy()
-    return np.asarray(thing)
-
-
-def _as_pixels(thing: Any) -> Pixels:
-    if not isinstance(thing, Image.Image):
-        array = _as_array(thing)
-        if array.ndim == 3 and array.shape[0] <= 4 < array.shape[2]:
-            array = array.transpose(1, 2, 0)
-        if array.ndim not in (2, 3) or not array.size or np.atleast_3d(array).shape[2] > 4:
-            raise ValueError(
-                f"an array of shape {array.shape} is not an image; for sound, give its rate too, "
-                "as (waveforms, rate, labels)"
-            )
-        array = _as_bytes(array[..., 0] if array.shape[2:] == (1,) else array)
-        if array.shape[2:] in ((), (3,)):
-            return array
-        thing = Image.fromarray(array)
-    return np.asarray(as_seen(ImageOps.exif_transpose(thing)))
-
-
-def _as_bytes(array: Any) -> Pixels:
-    if array.dtype == np.uint8:
-        return array
-    white = 65535 if array.dtype == np.uint16 else 255 if array.dtype.kind in "iu" else 1
-    if not 0 <= array.min() <= array.max() <= white * (1 + 1e-5):
-        raise ValueError(
-            f"its values run from {array.min():g} to {array.max():g}; give whole numbers from 0 to "
-            "255 or fractions from 0 to 1, and leave standardising to twofold"
-        )
-    return (array * (255 / white)).round().astype(np.uint8)
-
-
-def _as_wav(thing: Any, rate: int) -> bytes:
-    from scipy.io import wavfile
-
-    array, file = _as_array(thing), io.BytesIO()
-    if array.dtype.kind != "f" and array.dtype not in (np.int16, np.int32):
-        raise ValueError(f"a waveform must hold floats, int16 or int32, not {array.dtype}")
-    frames_first = array.T if array.ndim == 2 and len(array) < array.shape[1] else array
-    wavfile.write(file, rate, frames_first.astype("f" if array.dtype.kind == "f" else array.dtype))
-    return file.getvalue()

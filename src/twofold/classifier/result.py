@@ -1,0 +1,34 @@
+"""What a finished run's folder says."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from twofold.classifier.scoring import Score
+from twofold.recipes.files import load_recipe
+from twofold.recipes.recipe import Recipe
+from twofold.storage import from_plain, read_json
+from twofold.training.checkpoint import History
+from twofold.training.run_folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run. The scores are the last epoch's, and None where there is no such split."""
+
+    out: Path
+    recipe: Recipe
+    test: Score | None
+    validation: Score | None
+    history: History = field(repr=False)
+    parameters: int | None = None
+    """None for runs stored before format version 3."""
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "Result":
+        metrics = read_json(folder.metrics)
+        test, validation = (
+            from_plain(Score, metrics[split], folder.metrics) if metrics[split] else None
+            for split in ("test", "validation")
+        )
+        recipe, history = load_recipe(folder.recipe), metrics["history"]
+        return cls(folder.path, recipe, test, validation, history, metrics.get("parameters"))

@@ -1,0 +1,34 @@
+"""Commands for a user to copy."""
+
+import json
+import shlex
+from os import PathLike
+from pathlib import Path
+
+from twofold.commands.settle import Request
+from twofold.data.sources.any_source import Data
+from twofold.recipes.recipe import Recipe
+
+
+def repeating_command(name: str, data: Data, *options: object) -> str:
+    """Each word is quoted for a POSIX shell. Data from Python has no name, and stands as DATA."""
+    source = "DATA" if not isinstance(data, str | PathLike) else str(data)
+    source = f"./{source}" if source.startswith("-") else source
+    source = str(Path(source).expanduser()) if source.startswith("~") else source
+    return shlex.join(["twofold", name, source, "--out", "NEW_FOLDER", *map(str, options)])
+
+
+def as_options(request: Request) -> list[str]:
+    recipe = "RECIPE.toml" if isinstance(request.recipe, Recipe) else request.recipe
+    named = {"recipe": not request.is_auto and recipe, "effort": request.effort}
+    named["minutes"] = request.minutes
+    options = [word for name, value in named.items() if value for word in (f"--{name}", str(value))]
+    for key, value in request.settings.items():
+        is_word = isinstance(value, str) and value[:1].isalpha()
+        options += ["--set", f"{key}={value if is_word else _as_toml(value)}"]
+    return options
+
+
+def _as_toml(value: object) -> str:
+    """Within a line, TOML differs from JSON only in its tables."""
+    return json.dumps(value, separators=(",", "="), default=str)

@@ -1,0 +1,1 @@
+"""Comparisons between runs: their statistics, and the papers' tables."""
