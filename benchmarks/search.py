@@ -1,40 +1,30 @@
 """Try changes to a recipe over several seeds, scored on samples held out of the training data.
 
-    python benchmarks/search.py TRAINING_DATA VARIANTS.toml [--seeds N] [--device D]
+    python benchmarks/search.py TRAINING_DATA VARIANTS.toml --out FOLDER [--seeds N]
 
 Give it no test data. The file has a table `base`, and one for each variant, all of recipe keys.
-It prints each run's accuracy, and then each variant's mean and its gain over `base` at equal seeds.
+It prints each variant's mean accuracy, and its gain over `base` at equal seeds.
 """
 
 import argparse
 import statistics
-import tempfile
 import tomllib
 from collections import defaultdict
 from pathlib import Path
 
-from twofold.commands.train import training
-from twofold.console import silenced
-from twofold.training.turns import finish, take_turns
+from twofold.commands.settle import Request
+from twofold.commands.study import study_in
+from twofold.commands.trials import Arm, plan_trials
+from twofold.data.sources.any_source import read_table
+from twofold.training.hardware import Hardware
 
 
-def attempt(data, name, settings, device):
-    with tempfile.TemporaryDirectory() as out:
-        result = yield from training(data, out, "auto", settings, device=device)
-    accuracy = 100 * result.test.accuracy
-    print(f"{name}, seed {settings['seed']}: {accuracy:.2f}", flush=True)
-    return name, settings["seed"], accuracy
-
-
-def print_table(results):
-    scores = defaultdict(dict)
-    for name, seed, accuracy in results:
-        scores[name][seed] = accuracy
+def print_table(scores):
     print("| Variant | Accuracy | Gain (deviation) | Seeds won |\n|---|--:|--:|--:|")
-    for name, by_seed in scores.items():
-        gains = [accuracy - scores["base"][seed] for seed, accuracy in by_seed.items()]
+    for name, accuracies in scores.items():
+        gains = [ours - base for ours, base in zip(accuracies, scores["base"], strict=True)]
         print(
-            f"| {name} | {statistics.mean(by_seed.values()):.1f} "
+            f"| {name} | {statistics.mean(accuracies):.1f} "
             f"| {statistics.mean(gains):+.1f} ({statistics.stdev(gains):.1f}) "
             f"| {sum(gain > 0 for gain in gains)} of {len(gains)} |"
         )
@@ -44,22 +34,22 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", nargs="+", help="one source, or one a seed")
     parser.add_argument("variants", type=Path)
+    parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--device", default="auto")
     arguments = parser.parse_args()
-    variants, sources = tomllib.loads(arguments.variants.read_text()), arguments.data
-    jobs = (
-        attempt(
-            sources[seed % len(sources)],
-            name,
-            variants["base"] | changes | {"seed": seed},
-            arguments.device,
-        )
-        for name, changes in variants.items()
-        for seed in range(arguments.seeds)
-    )
-    with silenced(True):
-        print_table(take_turns(jobs, 4) if arguments.device == "cuda" else map(finish, jobs))
+    variants, trials = tomllib.loads(arguments.variants.read_text()), defaultdict(list)
+    device, shared = arguments.device, variants["base"]
+    with study_in(arguments.out, [], device, quiet=False) as study:
+        for number, source in enumerate(arguments.data):
+            table, seeds = read_table(source), range(number, arguments.seeds, len(arguments.data))
+            base = Request("auto", shared).base(table, Hardware.choose(device))
+            arms = {name: Arm(base, shared | own, is_auto=True) for name, own in variants.items()}
+            for name, each in plan_trials(table, arms, seeds, study.out, device, None).items():
+                trials[name] += each
+        study.run(study.pending([trial for each in trials.values() for trial in each]), None)
+        runs = {name: study.results(each) for name, each in trials.items()}
+    print_table({name: [100 * run.test.accuracy for run in each] for name, each in runs.items()})
 
 
 if __name__ == "__main__":

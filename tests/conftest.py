@@ -6,7 +6,7 @@ import torch
 
 from twofold import cli
 
-from helpers import train, write_digits
+from helpers import train, write_digits, write_tones
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
@@ -52,3 +52,15 @@ def command(monkeypatch, capsys):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def sound_run(tmp_path_factory):
+    """A finished run of `auto` with DPMs on tones, of which two for the test are mislabelled."""
+    root = tmp_path_factory.mktemp("tones")
+    write_tones(root / "train", range(40))
+    write_tones(root / "test", range(40, 45))
+    for old, new in (("low", "high"), ("high", "low")):
+        (root / "test" / old / "040.wav").rename(root / "test" / new / "wrong.wav")
+    options = {"recipe": "auto", "method": "dpm", "epochs": 8, "report": True}
+    return train(root, tmp_path_factory.mktemp("run"), **options)

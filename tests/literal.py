@@ -126,6 +126,22 @@ class ResNet(nn.Module):
         return self.back(features, decisions), decisions
 
 
+class LeNet5(ResNet):
+    def __init__(self):
+        nn.Module.__init__(self)
+        self.first = nn.Sequential(nn.Conv2d(1, 6, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2))
+        self.rest = nn.Sequential(
+            *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()),
+            *(nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 10)),
+        )
+
+    def front(self, x, decisions):
+        return self.first(x)
+
+    def back(self, x, decisions):
+        return self.rest(x)
+
+
 class Bottleneck(nn.Module):
     """A unit of the ImageNet DP-ResNet-50."""
 

@@ -1,7 +1,7 @@
 """Run folders that earlier releases wrote, in `stored/VERSION`, still open whole.
 
-Those of each version are one run, finished and broken off after 18 of its 20 epochs. The figures here
-are what that release gave.
+Those of each version are one run, finished and broken off after 18 of its 20 epochs. The figures
+here are what that release gave.
 """
 
 import shutil

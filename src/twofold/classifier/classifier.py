@@ -94,7 +94,7 @@ class Classifier:
         """As `predict`, with results as they come and memory that does not grow."""
         require(top is None or top > 0, "top", top, "above 0")
         require(0 <= min_confidence <= 1, "min_confidence", min_confidence, "from 0 to 1")
-        items, names = tee(each_input(inputs, self.decoder.kind, rate))
+        items, names = tee(each_input(inputs, self.decoder, rate))
         waiting: deque[Prediction] = deque()
 
         def arrays() -> Iterator[Any]:

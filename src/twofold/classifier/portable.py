@@ -72,7 +72,7 @@ def _picture_views(pixels: Tensor, framing: Framing) -> Tensor:
 
     crops, views = {}, []
     for place, step, is_mirrored in framing.view_plan:
-        if place not in crops:  # Pillow goes across first, and rounds after each pass
+        if place not in crops:  # Pillow rounds after each pass
             narrow = _as_byte(images @ resampling(1, place[1]).T)
             crops[place] = _as_byte(resampling(0, place[0]) @ narrow)
         view = crops[place]

@@ -16,21 +16,22 @@ from twofold.data.arrays import as_array, as_pixels, as_wav
 from twofold.data.files import KINDS, advice, walk
 from twofold.data.items import Item, Member
 from twofold.data.sources.manifest import MANIFEST_SUFFIXES, listed_files
+from twofold.data.store import Decoder
 from twofold.data.table import Kind
 from twofold.errors import InputError, listing
 
 _FORMS = "a path, a PIL image, an array, (waveform, rate), or a list of those"
 
 
-def each_input(inputs: Any, kind: Kind, rate: int | None = None) -> Iterator[Item]:
+def each_input(inputs: Any, decoder: Decoder, rate: int | None = None) -> Iterator[Item]:
     """Every sample in order, taken from `inputs` only as it is needed."""
-    for number, (thing, own_rate) in enumerate(_things(inputs, kind, rate)):
+    for number, (thing, own_rate) in enumerate(_things(inputs, decoder, rate)):
         if isinstance(thing, Path):
             yield thing
             continue
-        if kind == "sound" and (not own_rate or isinstance(thing, Image.Image)):
+        if decoder.kind == "sound" and (not own_rate or isinstance(thing, Image.Image)):
             raise InputError("this model takes sound: give a waveform with its rate, as rate=16000")
-        if kind == "image" and own_rate:
+        if decoder.kind == "image" and own_rate:
             raise InputError("this model takes images, which have no rate")
         try:
             # A copy, since a camera's next frame may come in the same array.
@@ -40,26 +41,31 @@ def each_input(inputs: Any, kind: Kind, rate: int | None = None) -> Iterator[Ite
         yield Member("sample", number, lambda content=content: content)  # type: ignore[misc]
 
 
-def _things(given: Any, kind: Kind, rate: int | None) -> Iterator[tuple[Any, int | None]]:
+def _things(given: Any, decoder: Decoder, rate: int | None) -> Iterator[tuple[Any, int | None]]:
     if isinstance(given, str | PathLike):
-        yield from ((file, None) for file in list_files(Path(given), kind))
+        yield from ((file, None) for file in list_files(Path(given), decoder.kind))
     elif isinstance(given, Image.Image):
         yield given, rate
     elif isinstance(given, np.ndarray | Tensor) and given.dtype not in (object, str):
         array = as_array(given)
-        samples = array if array.dtype.kind == "U" or _is_batch(array, kind) else None
-        yield from [(array, rate)] if samples is None else _things(iter(samples), kind, rate)
+        samples = array if array.dtype.kind == "U" or _is_batch(array, decoder) else None
+        yield from [(array, rate)] if samples is None else _things(iter(samples), decoder, rate)
     elif isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Integral):
-        yield from _things(given[0], kind, int(given[1]))
+        yield from _things(given[0], decoder, int(given[1]))
     elif isinstance(given, Iterable) and not isinstance(given, bytes | Mapping):
-        found = (thing for part in given for thing in _things(part, kind, rate))
+        found = (thing for part in given for thing in _things(part, decoder, rate))
         yield from list(found) if isinstance(given, list) else found  # a list fails early
     else:
         raise InputError(f"cannot predict a {type(given).__name__}; give {_FORMS}")
 
 
-def _is_batch(array: Any, kind: Kind) -> bool:
-    if kind == "image":
+def _is_batch(array: Any, decoder: Decoder) -> bool:
+    if decoder.kind == "image":
+        if array.ndim == 3 and decoder.input_shape[0] == 1 < len(array) <= 4 < array.shape[2]:
+            raise InputError(
+                f"an array of shape {array.shape} may be {len(array)} grey images or one in "
+                "colour; give a list of grey images, or the colour one as (height, width, channels)"
+            )
         return array.ndim > 3 or (array.ndim == 3 and min(array.shape[0], array.shape[2]) > 4)
     if array.ndim == 2 and len(array) == 2 < array.shape[1]:
         raise InputError(

@@ -37,8 +37,7 @@ class Plan:
         self._cycles = [self._cycle(range(turn), self.first_rows, recipe.schedule, 1)]
         if later:
             warm, rate = replace(recipe.schedule, warmup_epochs=0), recipe.calibration.rate
-            everything = torch.cat([rows, held])
-            self._cycles.append(self._cycle(range(turn, recipe.epochs), everything, warm, rate))
+            self._cycles.append(self._cycle(range(turn, recipe.epochs), rows, warm, rate))
         self.ends = [cycle.epochs.stop for cycle in self._cycles]
         """After how many epochs each cycle is over."""
         self.steps = sum(len(cycle.epochs) * len(cycle.sampler) for cycle in self._cycles)

@@ -108,6 +108,8 @@ def joined(device: torch.device) -> Iterator[Ranks]:
         ranks = Ranks(distributed.get_rank(), distributed.get_world_size(), messages)
         with silenced(not ranks.is_first):
             yield ranks
+        # gloo's threads free the last message after it is read, and abort if Python has ended.
+        distributed.barrier(messages)
     except RuntimeError as error:
         if not (isinstance(error, distributed.DistError) or "gloo" in str(error)):
             raise
