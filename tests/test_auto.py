@@ -52,10 +52,10 @@ def auto(data, out, **options):
             (3, 224, 224),
         ),
         (PHOTOS, {"pretrained": False}, "compact-photo", (3, 56, 72)),
-        (THUMBNAILS, {}, PRETRAINED, (3, 160, 160)),
-        (THUMBNAILS, {"pretrained": False}, "compact", (3, 32, 32)),
+        (THUMBNAILS, {}, PRETRAINED, (3, 192, 192)),
+        (THUMBNAILS, {"pretrained": False}, "compact-x4", (3, 32, 32)),
         (replace(THUMBNAILS, is_grey=True), {}, "compact-small", (1, 32, 32)),
-        (replace(THUMBNAILS, height=4, width=40), {"pretrained": False}, "compact", (3, 16, 48)),
+        (replace(THUMBNAILS, height=4, width=40), {"pretrained": False}, "compact-x4", (3, 16, 48)),
         (WORDS, {}, "compact-sound", (1, 40, 101)),
         (replace(WORDS, seconds=600), {}, PRETRAINED, (3, 128, 501)),
     ],
@@ -87,7 +87,7 @@ def test_effort_time_and_memory_bound_the_choice():
     ]
     quick, normal, best = (choice.recipe() for choice in scratch)
     assert quick.epochs < normal.epochs < best.epochs
-    assert [scratch[0].within(macs) for macs in (1e9, 4e13, 1e18)] == [quick, normal, best]
+    assert [scratch[0].within(macs) for macs in (1e9, 8e13, 1e18)] == [quick, normal, best]
     assert choose(PHOTOS, memory=2**26).recipe().batch_size < choose(PHOTOS).recipe().batch_size
     assert choose(PHOTOS, on_gpu=True).recipe().tune.views == 0
 

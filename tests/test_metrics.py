@@ -14,7 +14,7 @@ from sklearn import metrics as reference
 from sklearn.calibration import calibration_curve
 
 import twofold
-from twofold.classifier.calibration import USUAL_WITH_SMOOTHING, fit_temperature
+from twofold.classifier.calibration import fit_temperature, usual_temperature
 from twofold.classifier.metrics import Answers, accuracy_by_coverage, answer
 from twofold.classifier.scoring import score
 from twofold.commands.learner import Learner
@@ -65,12 +65,15 @@ def test_the_temperature_that_made_the_labels_is_found(truth):
 
 def test_a_few_right_answers_do_not_make_a_model_certain():
     scores = np.tile(np.float32([0.8, 0.1, 0.1]), (10, 1))
-    assert fit_temperature(scores, [0] * 10, 0.1) == pytest.approx(USUAL_WITH_SMOOTHING, rel=0.1)
+    assert fit_temperature(scores, [0] * 10, 0.1) == pytest.approx(usual_temperature(0.1), rel=0.1)
 
 
-@given(st.integers(1, 30), st.floats(0.01, 0.9))
-def test_held_back_samples_join_only_after_the_rate_has_run_down(epochs, rejoin):
-    calibration, schedule = Calibration(share=0.1, rejoin=rejoin), Schedule(linear=True)
+@given(st.integers(1, 30), st.floats(0.01, 0.9), st.booleans())
+def test_held_back_samples_join_only_after_the_turn(epochs, rejoin, restart):
+    calibration, schedule = (
+        Calibration(share=0.1, rejoin=rejoin, restart=restart),
+        Schedule(linear=True),
+    )
     recipe = Recipe(
         model="", epochs=epochs, batch_size=8, calibration=calibration, schedule=schedule
     )
@@ -78,10 +81,9 @@ def test_held_back_samples_join_only_after_the_rate_has_run_down(epochs, rejoin)
     for epoch in range(epochs):
         batches, scales = plan.epoch(epoch)
         counts = torch.cat(batches).bincount().tolist()
-        assert counts == [1, 1, 1, *[0 if epoch < plan.ends[0] else 2] * 2, *[1] * 35]
-        assert epoch + 1 not in plan.ends or scales[-1] < 0.021
-    assert plan.ends[-1] == epochs
-    assert len(plan.ends) == min(epochs, 2)
+        assert counts == [1, 1, 1, *[epoch >= plan.turn] * 2, *[1] * 35]
+        assert (scales[-1] < 0.021) == (epoch + 1 in (epochs, restart * plan.turn))
+    assert 1 <= plan.turn <= max(epochs - 1, 1)
 
 
 CALIBRATED = {"calibration.share": 0.2, "label_smoothing": 0.2, "batch_size": 16}

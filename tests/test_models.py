@@ -93,3 +93,15 @@ def test_both_methods_attach_without_changing_the_model_and_train(name):
 def test_an_unknown_model_is_named_with_a_guess():
     with refused("unknown model 'cifar-resnet57'.*did you mean 'cifar-resnet5"):
         twofold.create_model("cifar-resnet57")
+
+
+def test_a_committee_answers_by_the_mean_of_members_that_each_get_a_loss():
+    model, images = twofold.create_model("compact-x2", 3), torch.randn(4, 3, 16, 16)
+    objective = twofold.attach_(model, images, dpl=True, dpm=True)
+    outcome = objective(images, torch.tensor([0, 1, 2, 0]))
+    outcome.loss.backward()
+    assert len(outcome.decisions) == 6
+    assert all(member.head.linear.weight.grad.any() for member in model.members)
+    first, second = (member(model.stem(images)) for member in model.eval().members)
+    assert not torch.allclose(first, second)
+    torch.testing.assert_close(model(images), (first + second) / 2)

@@ -131,3 +131,19 @@ def test_top_and_the_least_confidence(classifier, digits):
         assert list(each.probabilities.values()) == sorted(full.probabilities.values())[:0:-1]
     with refused("min_confidence must be from 0 to 1, not 90"):
         classifier.predict(digits, min_confidence=90)
+
+
+def test_odd_names_keep_their_rows_and_stay_text(command, trained, files, tmp_path):
+    names = ["a\r=1+1.png", "caf\udce9.png"]
+    for name in names:
+        shutil.copy(files[0], tmp_path / name)
+    (tmp_path / "list.txt").write_text("scan01\na[1].png")
+    inputs = [tmp_path / name for name in (*names, "list.txt")]
+    out = command("predict", trained.out, *inputs, "--top", 1, "--min-confidence", 1)[1]
+    rows = [[row[0].rpartition("/")[2], row[1], row[3]] for row in csv.reader(io.StringIO(out, ""))]
+    assert rows[1:] == [
+        [names[0], "unsure", "2"],
+        ["caf\\udce9.png", "unsure", "2"],
+        ["scan01", "", ""],
+        ["a[1].png", "unsure", "0"],
+    ]

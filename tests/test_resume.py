@@ -61,7 +61,11 @@ def test_kills_at_random_moments_resume_to_the_same_bits(digits, tmp_path):
 def test_a_signal_saves_within_the_epoch_and_no_step_is_lost(
     number, step, ending, whole, digits, tmp_path
 ):
-    with in_step(step, lambda: signal.raise_signal(number)) as steps:
+    def send():
+        for _ in range(1 + (number == signal.SIGTERM)):  # as from both Slurm and torchrun
+            signal.raise_signal(number)
+
+    with in_step(step, send) as steps:
         with pytest.raises(ending):
             train(digits, tmp_path, **OPTIONS)
         assert len(steps) == step

@@ -100,6 +100,9 @@ def test_resuming_with_other_settings_or_data_is_refused_by_name(digits, tmp_pat
         twofold.load(run)
     with refused("seed was 0 and is now 4; dpl.alpha was 1.0 and is now 2.0"):
         train(data, run, resume=True, seed=4, settings={"dpl.alpha": 2})
+    (data / "test" / "0" / "020.png").unlink()
+    with refused("test samples have changed"):
+        train(data, run, resume=True)
     (data / "train" / "0" / "000.png").unlink()
     with refused("training images have changed"):
         train(data, run, resume=True)

@@ -65,8 +65,7 @@ def train(
     """Train a classifier. By default all is chosen from the data; options override their part."""
     result = twofold.train(**_arguments(locals()))
     scores = [str(score) for score in (result.validation, result.test) if score]
-    saved = f"saved in {result.out}" + f"; open {result.out / 'report.html'}" * report
-    _print_once(*scores or ["no score: the run trained on every sample"], saved)
+    _print_once(*scores or ["no score: the run trained on every sample"], _saved(out, report))
 
 
 @app.command()
@@ -93,14 +92,13 @@ def compare(
     at_once: o.AtOnce = None,
     resume: Annotated[bool, Option("--resume", help="As for train; a study always does.")] = True,
     overwrite: Annotated[bool, Option("--overwrite", help="Train finished runs again.")] = False,
+    report: Annotated[bool, Option(help="Whether to write the results, beside the runs.")] = True,
     json: o.Json = False,
     quiet: o.Quiet = False,
 ) -> None:
     """Train methods over paired seeds, and say which differ from plain, and how surely."""
     found = twofold.compare(**_arguments(locals(), "resume", "json"))
-    _print_once(
-        json_line(found) if json else f"{found}\n\nsaved in {out}; open {out / 'report.html'}"
-    )
+    _print_once(json_line(found) if json else f"{found}\n\n{_saved(out, report)}")
 
 
 @app.command()
@@ -176,7 +174,7 @@ def predict(
     """Classify images or sounds, and print CSV. The status is 1 if any file cannot be read."""
     classifier = twofold.load(run, device=device, precision=precision)
     predictions = classifier.stream(inputs, top=top, min_confidence=min_confidence)
-    if failed := print_predictions(predictions, json, min(top or 1, len(classifier.classes))):
+    if failed := print_predictions(predictions, json, top and min(top, len(classifier.classes))):
         raise InputError(f"{failed:,} of the inputs cannot be read")
 
 
@@ -235,6 +233,10 @@ def _arguments(options: dict[str, Any], *others: str) -> dict[str, Any]:
     """A command's options, as those of the function of its name."""
     kept = {name: value for name, value in options.items() if name not in others}
     return kept | {"settings": o.parse_settings(options["settings"])}
+
+
+def _saved(out: Path, report: bool) -> str:
+    return f"saved in {out}" + f"; open {out / 'report.html'}" * report
 
 
 def _print_once(*lines: str) -> None:

@@ -1,12 +1,12 @@
 """Results as text: JSON, aligned columns and CSV."""
 
 import csv
-import io
 import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from types import SimpleNamespace
 from typing import Any
 
 _FORMULA = re.compile(r"(?![-+]?[\d.]+(?:e[-+]?\d+)?\Z)\s*[-+=@]")
@@ -17,18 +17,22 @@ def json_line(result: Any) -> str:
     return json.dumps(asdict(result))
 
 
-def print_predictions(predictions: Iterable[Any], as_json: bool, top: int) -> int:
-    """Print each as it comes, and return how many are errors."""
+def print_predictions(predictions: Iterable[Any], as_json: bool, top: int | None) -> int:
+    """Print each as it comes, and return how many are errors. `top` adds so many classes to CSV."""
     failed = 0
-    places = [f"{name}_{n}" for n in range(2, top + 1) for name in ("label", "confidence")]
+    places = [f"{name}_{n + 1}" for n in range(top or 0) for name in ("label", "confidence")]
     header = [["path", "label", "confidence", *places, "error"]]
     for each in predictions:
         failed += each.error is not None
         if as_json:
             print(json.dumps({k: v for k, v in vars(each).items() if k != "error" or v}))
             continue
-        ranked = [(each.label, each.confidence), *list(each.probabilities.items())[1:top]]
-        cells = [""] * 2 * top if each.error else [c for n, p in ranked for c in (n, f"{p:.4f}")]
+        ranked = [(each.label, each.confidence), *(each.probabilities.items() if top else ())]
+        cells = (
+            [""] * (2 + len(places))
+            if each.error
+            else [c for n, p in ranked for c in (n, f"{p:.4f}")]
+        )
         sys.stdout.write(csv_text([*header, [each.path, *cells, each.error or ""]]))
         header = []
     return failed
@@ -53,10 +57,12 @@ def table_lines(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[st
 
 def csv_text(rows: Iterable[Iterable[str]]) -> str:
     """Rows in which no cell can act as a spreadsheet's formula."""
-    text = io.StringIO()
+    lines = list[str]()
     guarded = ([f"'{cell}" if _FORMULA.match(cell) else cell for cell in row] for row in rows)
-    csv.writer(text, lineterminator="\n").writerows(guarded)
-    return text.getvalue()
+    # With its usual ending the writer quotes a carriage return too, which would start a new row.
+    csv.writer(SimpleNamespace(write=lines.append)).writerows(guarded)
+    text = "".join(f"{line[:-2]}\n" for line in lines)
+    return text.encode(errors="backslashreplace").decode()  # a file's name may not be UTF-8
 
 
 def unguarded(cell: str) -> str:

@@ -18,7 +18,7 @@ class _Deferral:
     @contextmanager
     def held(self) -> Iterator[None]:
         """A signal in this block sets `received`, and takes effect when the block ends.
-        A second one takes effect at once. A program's own handlers are left alone."""
+        A second Ctrl-C takes effect at once. A program's own handlers are left alone."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return
@@ -40,7 +40,7 @@ class _Deferral:
             leave(received)
 
     def _note(self, number: int, _: object) -> None:
-        if self.received:
+        if self.received == number == signal.SIGINT:  # schedulers may send SIGTERM twice
             leave(number)
         self.received = number
 

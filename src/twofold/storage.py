@@ -103,7 +103,7 @@ def write_json(path: Path, plain: object) -> None:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    write_whole(path, csv_text(chain([header], rows)).encode(errors="backslashreplace"))
+    write_whole(path, csv_text(chain([header], rows)).encode())
 
 
 def check_version(plain: object, path: Path) -> None:

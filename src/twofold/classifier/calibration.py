@@ -12,10 +12,13 @@ from torch.nn.functional import cross_entropy
 
 Scores = TypeVar("Scores", NDArray[np.float32], Tensor)
 
-USUAL_WITH_SMOOTHING = 0.55
-"""Label smoothing leaves a model about this much too modest."""
-SPREAD = 0.15
+SPREAD = 0.12
 """How far the logarithm of a temperature lies from the usual one, as a standard deviation."""
+
+
+def usual_temperature(smoothing: float) -> float:
+    """Label smoothing leaves a model about this much too modest."""
+    return min(0.4 + smoothing, 1) if smoothing else 1.0
 
 
 def tempered(probabilities: Scores, temperature: float) -> Scores:
@@ -32,7 +35,7 @@ def fit_temperature(
     """The most probable one. A hundred samples hold only a few mistakes, or none, so a prior
     keeps it near the usual value until the samples say otherwise."""
     logs, targets = torch.from_numpy(probabilities).clamp_min(1e-30).log(), torch.tensor(labels)
-    usual = USUAL_WITH_SMOOTHING if smoothing else 1.0
+    usual = usual_temperature(smoothing)
 
     def cost(step: float) -> float:
         misfit = cross_entropy(logs / (usual * math.exp(step)), targets, reduction="sum")

@@ -94,7 +94,8 @@ class Learner:
             found = logits.float().softmax(1).cpu().numpy()
         else:
             ours = store.subset(self.ranks.part(len(store))).arrays(self.hardware.ahead)
-            parts = self.ranks.gather(list(self.classifier.probabilities(ours, calibrated=False)))
+            own = list(self.classifier.probabilities(ours, calibrated=False))
+            parts = self.ranks.gather(own, soon=True)
             found = np.stack([row for part in parts for row in part])
         value = fit_temperature(found, labels, self.recipe.label_smoothing)
         return Temperature(value=value, count=len(labels), split="train" if rows else "validation")

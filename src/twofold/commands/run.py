@@ -19,7 +19,7 @@ from twofold.training.board import Board
 from twofold.training.checkpoint import Checkpoint, History, Writer
 from twofold.training.hardware import Hardware
 from twofold.training.margins import Margins
-from twofold.training.ranks import ALONE, Ranks, launch_name
+from twofold.training.ranks import ALONE, Ranks
 from twofold.training.run_folder import RunFolder
 from twofold.training.turns import Job
 
@@ -145,7 +145,7 @@ class Run:
     def _assess(self, epochs_done: int) -> dict[str, float]:
         """Calibrate and score, if it is time to."""
         recipe, found = self.recipe, dict[str, float]()
-        if epochs_done == self.learner.trainer.plan.ends[0]:
+        if epochs_done == self.learner.trainer.plan.turn:
             self.temperature = self.learner.calibrate()
         is_last = epochs_done == recipe.epochs
         if is_last or epochs_done % recipe.validate_every == 0:
@@ -199,7 +199,7 @@ class Run:
         if test and self.recipe.test_every:
             self.history[-1]["test_accuracy"] = test.accuracy
         own = {name: tensor.cpu() for name, tensor in self.learner.trainer.margins.state.items()}
-        margins = Margins.combined(self.ranks.gather(own))
+        margins = Margins.combined(self.ranks.gather(own, soon=True))
 
         def write() -> None:
             self._write_metrics(test)
@@ -225,7 +225,7 @@ class Run:
             "device": str(self.hardware.device),
             "precision": self.hardware.precision,
             "processes": self.ranks.count,
-            "launch": launch_name(),
+            "launches": self.ranks.launches,
             "compiled": self.learner.trainer.compiled is not None,
             "history": self.history,
         }

@@ -68,10 +68,6 @@ class RunData:
                 self.trained_on[split] = len(all_rows) - len(kept)
             elif all_rows:
                 say(f"Every {split} sample is a copy of a training sample, so none is scored")
-        held_out = {split: prints[rows[split]] for split in SPLITS[1:]}
-        self.record = Record(
-            seen["test"], torch.tensor(self.labels[learned]), self.classes, held_out
-        )
         self.held_back: list[int] = []
         # A subset is all that the run may choose by, and the data's own validation is beyond it.
         is_allowed = not (recipe.data.per_class and "validation" in self.own_splits)
@@ -81,6 +77,12 @@ class RunData:
             held = set(hold_back(self.table, ties, recipe.calibration.share, recipe.seed))
             if len(held) >= FEWEST_TO_CALIBRATE:
                 self.held_back = [place for place, row in enumerate(rows["train"]) if row in held]
+        held_out, labels = (
+            {s: prints[rows[s]] for s in SPLITS[1:]},
+            torch.tensor(self.labels[learned]),
+        )
+        held_back = prints[rows["train"]][self.held_back]
+        self.record = Record(seen["test"], labels, self.classes, held_out, held_back)
 
     @cached_property
     def digest(self) -> str:
@@ -100,7 +102,7 @@ class RunData:
         rows, labels = ranks.part(len(self.labels[split])), self.labels[split]
         arrays = self.stores[split].subset(rows).arrays(classifier.hardware.ahead)
         found = zip(classifier.probabilities(arrays), rows, strict=True)
-        parts = ranks.gather([answer(scores, labels[row]) for scores, row in found])
+        parts = ranks.gather([answer(scores, labels[row]) for scores, row in found], soon=True)
         return Answers.of(row for part in parts for row in part)
 
     def score(self, answers: Answers, split: str) -> Score:

@@ -129,7 +129,8 @@ class Study:
             for trial in trials:
                 task(trial, advance)
         elif trials[0].hardware.device.type == "cuda":
-            list(take_turns((job(trial, advance) for trial in trials), at_once))
+            with trials[0].hardware.tuned():  # the lanes belong to the current card
+                list(take_turns((job(trial, advance) for trial in trials), at_once))
         else:
             import torch._dynamo  # every optimizer does, and so each fork would  # noqa: F401
 

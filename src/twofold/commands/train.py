@@ -18,7 +18,7 @@ from twofold.recipes.recipe import Recipe
 from twofold.storage import StrPath, read_json
 from twofold.training.board import Board
 from twofold.training.hardware import Hardware
-from twofold.training.ranks import Ranks, joined, launch_name
+from twofold.training.ranks import Ranks, joined
 from twofold.training.run_folder import RunFolder
 from twofold.training.turns import finish
 
@@ -72,7 +72,7 @@ def train(
         ranks = stack.enter_context(joined(Hardware.choose(device).device))
         if board:
             stack.callback(board.close)
-        saved = ranks.first(lambda: _claim(stack, folder, resume, overwrite))
+        saved = ranks.first(lambda: _claim(stack, folder, ranks, resume, overwrite))
         samples, settled, hardware = _prepare(data, request, folder, saved, device, memory, ranks)
         run = Run(folder, samples, settled, hardware, ranks, Audience(on_epoch, board, command))
         if saved:
@@ -82,9 +82,11 @@ def train(
         return ranks.first(lambda: Result.read(folder))
 
 
-def _claim(stack: ExitStack, folder: RunFolder, resume: bool, overwrite: bool) -> Recipe | None:
+def _claim(
+    stack: ExitStack, folder: RunFolder, ranks: Ranks, resume: bool, overwrite: bool
+) -> Recipe | None:
     """Hold the folder until `stack` closes. Returns the recipe of the run to go on with, if any."""
-    if _is_restart(folder):
+    if _is_restart(folder, ranks):
         resume, overwrite = True, False
     stack.enter_context(folder.claimed(resume=resume, overwrite=overwrite))
     if resume and not folder.is_begun:
@@ -92,11 +94,11 @@ def _claim(stack: ExitStack, folder: RunFolder, resume: bool, overwrite: bool) -
     return load_recipe(folder.recipe) if resume and folder.is_begun else None
 
 
-def _is_restart(folder: RunFolder) -> bool:
-    """Whether torchrun has started this run's processes again, with the same command."""
-    if not (launch_name() and folder.metrics.is_file()):
+def _is_restart(folder: RunFolder, ranks: Ranks) -> bool:
+    """Whether torchrun has started this run's processes again, on some of the same machines."""
+    if not (ranks.launches and folder.metrics.is_file()):
         return False
-    return read_json(folder.metrics).get("launch") == launch_name()
+    return not set(ranks.launches).isdisjoint(read_json(folder.metrics).get("launches", ()))
 
 
 def _prepare(

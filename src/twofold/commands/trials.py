@@ -1,5 +1,6 @@
 """A study's runs: their recipes, their data, which is decoded once, and their folders."""
 
+import gc
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -56,6 +57,8 @@ class Trial:
     def job(self, advance: Callable[[float], None], overwrite: bool) -> Job[None]:
         """Train, or go on training. `advance` is given shares of the run."""
         folder, epochs = self.folder, self.recipe.epochs * (1 + self.recipe.refit)
+        if self.hardware.device.type == "cuda":
+            gc.collect()  # earlier runs' graphs are in cycles, and hold the card's memory
         with folder.claimed(resume=not overwrite, overwrite=overwrite):
             run = Run(folder, self.data, self.recipe, self.hardware)
             with closing(run.fit(folder.is_begun and not overwrite)) as steps:

@@ -35,6 +35,8 @@ class Architecture:
     any_size: bool = True
     """Whether it takes other sizes and shapes than `size`."""
     any_channels: bool = True
+    members: int = 1
+    """Networks side by side, which vote."""
     takes_sound: bool = False
     clip_norm: float | None = None
     """The gradient clipping without which it diverges, for recipes that set none."""

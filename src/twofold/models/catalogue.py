@@ -33,23 +33,22 @@ def _densenet(*depths: int) -> Architecture:
     return Architecture(partial(densenet.densenet, depths=depths), densenet.PLACEMENT, "dpl-cifar")
 
 
-def _compact(*widths: int, size: int = 32, deep: bool = False) -> Architecture:
-    build = partial(compact.compact, widths=widths, deep=deep)
-    return Architecture(build, compact.PLACEMENT, size=(size, size))
+def _compact(*widths: int, size: int = 32, members: int = 1, **options: bool) -> Architecture:
+    build = partial(compact.compact, widths=widths, members=members, **options)
+    placement = compact.PLACEMENT if members == 1 else compact.COMMITTEE_PLACEMENT
+    if options.get("sound"):
+        return Architecture(build, placement, channels=1, size=(40, 101), takes_sound=True)
+    return Architecture(build, placement, size=(size, size), members=members)
 
 
 ARCHITECTURES = {
     "compact-small": _compact(32, 64, 128),
     "compact": _compact(64, 128, 256),
+    "compact-x2": _compact(64, 128, 256, members=2),
+    "compact-x4": _compact(64, 128, 256, members=4),
     "compact-deep": _compact(64, 128, 256, deep=True),
     "compact-photo": _compact(32, 64, 128, 256, size=64),
-    "compact-sound": Architecture(
-        partial(compact.compact, widths=(48, 96, 128), sound=True),
-        compact.PLACEMENT,
-        channels=1,
-        size=(40, 101),
-        takes_sound=True,
-    ),
+    "compact-sound": _compact(48, 96, 128, sound=True),
     "lenet5": Architecture(lenet.lenet5, lenet.PLACEMENT, "dpl-mnist", 1, (28, 28)),
     "speech-lenet": Architecture(
         lenet.speech_lenet, lenet.PLACEMENT, "dpl-speech", 1, (161, 101), 30, takes_sound=True

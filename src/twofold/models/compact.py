@@ -15,6 +15,7 @@ from twofold.methods.placement import Placement
 from twofold.models.layers import chain, conv
 
 PLACEMENT = Placement(cut="stem", units={"stage*": ("conv*",)})
+COMMITTEE_PLACEMENT = Placement(cut="stem", units={"members.*.stage*": ("conv*",)})
 
 
 class Whitening(nn.Conv2d):
@@ -55,6 +56,14 @@ class Peak(nn.Module):
         return features.amax((2, 3)) / 8
 
 
+class Committee(nn.ModuleList):
+    """Networks that each learn by their own loss, and answer by the mean of their logits."""
+
+    def forward(self, features: Tensor) -> Tensor | tuple[Tensor, ...]:
+        logits = tuple(member(features) for member in self)
+        return logits if self.training else torch.stack(logits).float().mean(0)
+
+
 def _identity(inputs: int, outputs: int) -> nn.Conv2d:
     """A convolution whose first filters hand their input on, which speeds early training."""
     layer = conv(inputs, outputs, 3)
@@ -67,7 +76,13 @@ def _norm(width: int) -> nn.BatchNorm2d:
 
 
 def compact(
-    channels: int, classes: int, *, widths: Sequence[int], deep: bool = False, sound: bool = False
+    channels: int,
+    classes: int,
+    *,
+    widths: Sequence[int],
+    deep: bool = False,
+    sound: bool = False,
+    members: int = 1,
 ) -> nn.Sequential:
     """One stage a width. A spectrogram is smooth, so its stem halves it and is learned."""
     if sound:
@@ -76,8 +91,12 @@ def compact(
     else:
         first = Whitening(channels)
         stem = chain(conv=first, gelu=nn.GELU())
-    sizes = enumerate(pairwise([first.out_channels, *widths]), 1)
-    stages = {f"stage{number}": Stage(inputs, width, deep) for number, (inputs, width) in sizes}
-    return chain(
-        stem=stem, **stages, head=chain(pool=Peak(), linear=nn.Linear(widths[-1], classes))
-    )
+
+    def body() -> dict[str, nn.Module]:
+        sizes = enumerate(pairwise([first.out_channels, *widths]), 1)
+        stages = {f"stage{number}": Stage(inputs, width, deep) for number, (inputs, width) in sizes}
+        return {**stages, "head": chain(pool=Peak(), linear=nn.Linear(widths[-1], classes))}
+
+    if members == 1:
+        return chain(stem=stem, **body())
+    return chain(stem=stem, members=Committee(chain(**body()) for _ in range(members)))

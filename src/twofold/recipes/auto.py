@@ -29,9 +29,10 @@ THUMBNAIL = 48
 LONG_SOUND = 2.5
 """From this many seconds, clips are taken for everyday sounds and not for words."""
 
-# From scratch: multiply-accumulates of forward passes for 1,000 samples on a CPU, in trillions.
+# From scratch: multiply-accumulates of forward passes for 1,000 samples on a CPU, in trillions,
+# for each member of a committee.
 _WORK: dict[str, dict[Effort, float]] = {
-    "colour": {"quick": 1.6, "normal": 6.5, "best": 40},
+    "colour": {"quick": 1.6, "normal": 7.2, "best": 14},
     "grey": {"quick": 0.4, "normal": 1.0, "best": 20},
     "sound": {"quick": 0.8, "normal": 3.5, "best": 25},
 }
@@ -92,7 +93,10 @@ class Choice:
             return PRETRAINED
         if data.side > THUMBNAIL:
             return "compact-photo"
-        return "compact-deep" if self.effort == "best" else "compact"
+        # On few samples a committee gains more than a wider, deeper or longer-trained network.
+        if self.effort == "quick" or (self.effort == "normal" and data.count > 6000):
+            return "compact"
+        return "compact-x4" if self.effort == "best" or data.count <= 2000 else "compact-x2"
 
     @cached_property
     def architecture(self) -> Architecture:
@@ -117,7 +121,7 @@ class Choice:
             batch_size=32 if count >= 256 else 16,
             label_smoothing=0.1,
             tune=tune,
-            calibration=self._calibration(0.15, rejoin=0.33),
+            calibration=self._calibration(0.08, rejoin=0.45, restart=False),
             optimizer=Optimizer(
                 name="adamw", learning_rate=round(rate, 5), relative=True, weight_decay=0.05
             ),
@@ -135,7 +139,7 @@ class Choice:
     def _fine_tuning_side(self) -> float:
         """The weights' own size, but less for thumbnails, and for many samples or little effort."""
         own = math.sqrt(math.prod(self.architecture.size))
-        side = min(own, max(160, 2 * self.data.side))
+        side = min(own, max(160 if self.effort == "quick" else 192, 2 * self.data.side))
         if self.on_gpu or self.effort == "best":
             return own
         macs = self._cost((3, *self.architecture.size)).macs
@@ -157,7 +161,7 @@ class Choice:
         thousands = min(data.count / 1000, 9)
         growth = max(thousands**0.6, thousands if kind == "colour" else 0)
         work = 1e12 * _WORK[kind][self.effort] * growth
-        macs = self._cost((sound or framing).input_shape).macs
+        macs = self._cost((sound or framing).input_shape).macs / architecture.members
         passes = work * (8 if self.on_gpu else 1) / macs / data.count
         epochs = self.epochs or min(max(round(passes), 2), _MOST_EPOCHS[self.effort])
         most = 512 if self.on_gpu and data.count >= 10_000 else 128
@@ -171,7 +175,7 @@ class Choice:
             pretrained=False,
             label_smoothing=0.2,
             average=0.02,
-            calibration=self._calibration(0.1, rejoin=0.2),
+            calibration=self._calibration(0.2, rejoin=0.75, restart=True),
             optimizer=Optimizer(
                 name="muon", learning_rate=0.02, muon_rate=round(stride, 3), momentum=0.8
             ),
@@ -188,9 +192,10 @@ class Choice:
         augment = Augmentation(shift=0.1, **amounts)
         return replace(recipe, input=replace(framing, nudge=1), augment=augment)
 
-    def _calibration(self, share: float, rejoin: float) -> Calibration:
+    def _calibration(self, share: float, rejoin: float, restart: bool) -> Calibration:
         """A thousand samples are plenty for one number."""
-        return Calibration(share=min(share, round(1000 / self.data.count, 6)), rejoin=rejoin)
+        share = min(share, round(1000 / self.data.count, 6))
+        return Calibration(share=share, rejoin=rejoin, restart=restart)
 
     def _sound(self) -> Sound:
         seconds = min(max(math.ceil(12 * self.data.seconds) / 10, 0.4), 5)

@@ -119,15 +119,15 @@ class Calibration:
 
     share: float = 0.0
     """Hold this share of the training samples back, and fit a temperature to them. 0 fits none."""
-    rejoin: float = 0.2
+    rejoin: float = 0.75
     """The share of the epochs that come after that, and train on every sample."""
-    rate: float = 0.3
-    """The schedule starts again for those epochs, at this share of its rate."""
+    restart: bool = True
+    """Run the schedule down before calibrating, and again after. A model that learns from scratch
+    is far from its final confidence while its rate is high."""
 
     def __post_init__(self) -> None:
         require(0 <= self.share <= 0.5, "share", self.share, "from 0 to 0.5")
         require(0 <= self.rejoin < 1, "rejoin", self.rejoin, "at least 0 and below 1")
-        require_positive(self, "rate")
 
 
 @dataclass(frozen=True, kw_only=True)

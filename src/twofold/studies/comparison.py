@@ -102,6 +102,7 @@ class Comparison:
             f"Accuracy is the last epoch's, on {self.count:,} {self.split} samples.",
             "Runs of one seed share their samples, initial weights and epochs. The intervals hold "
             "together, and cover the luck of the seed.",
+            "Seconds are a run's, while it shares the hardware; --at-once 1 times each alone.",
             self._advice_in_words(),
         ]
         title = f"{self.model}, {self.epochs} epochs, {seeds}"

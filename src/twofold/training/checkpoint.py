@@ -59,6 +59,8 @@ class Checkpoint(NamedTuple):
         parts: dict[str, dict[str, Any]] = {"model": {}, "optimizer": {}}
         for name, tensor in self.tensors.items():
             part, _, key = name.partition("/")
+            if part == "margins" and not trainer.ranks.is_first:  # they are the first rank's
+                continue
             if part in own:
                 own[part][key].copy_(tensor)
             else:

@@ -4,8 +4,10 @@ A small network's step is a thousand kernels of a few microseconds, and Python c
 as fast as the card runs them.
 """
 
+import gc
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import torch
@@ -51,11 +53,13 @@ class GraphedStep:
     def _record(self, arguments: tuple[Any, ...]) -> _Recording:
         graph, kept = torch.cuda.CUDAGraph(), _copies(arguments)
         # Not torch.cuda.graph, which waits for the whole card and empties the allocator.
-        graph.capture_begin(self._pool, capture_error_mode="thread_local")
-        try:
+        with ExitStack() as stack:
+            if gc.isenabled():  # freeing a finished run's graphs would break the recording
+                gc.disable()
+                stack.callback(gc.enable)
+            graph.capture_begin(self._pool, capture_error_mode="thread_local")
+            stack.callback(graph.capture_end)
             output = self.step(*kept)
-        finally:
-            graph.capture_end()
         return _Recording(graph, [k for k in tree_leaves(kept) if isinstance(k, Tensor)], output)
 
     def _aside(self, work: Callable[[], Any]) -> Any:

@@ -95,7 +95,7 @@ class Trainer:
                     _require_finite(tally.losses[0], "the loss", epoch)
                 yield share
 
-        if epoch + 1 in self.plan.ends:
+        if any(epoch == cycle[-1] for cycle in self.plan.cycles):
             self.average.adopt_()
         ranks.copy_first_(self.model.buffers())
         self.require_finite(epoch)

@@ -35,4 +35,5 @@ class Margins:
     def combined(states: list[dict[str, Tensor]]) -> tuple[Tensor, Tensor]:
         """Each sample's mean margin and its rival, from the `state` of every rank."""
         sums, weights, rivals = (torch.stack([s[key] for s in states]) for key in states[0])
-        return sums.sum(0) / weights.sum(0).clamp_min(1e-9), rivals.amax(0)
+        rivals = rivals.gather(0, weights.argmax(0, keepdim=True))[0]
+        return sums.sum(0) / weights.sum(0).clamp_min(1e-9), rivals

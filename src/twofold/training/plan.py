@@ -1,66 +1,55 @@
 """Which samples each step trains on, and at what rate."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from twofold.methods.sampler import LoadShuffleSplit
-from twofold.recipes.recipe import Recipe, Schedule
+from twofold.recipes.recipe import Recipe
 
 
-class _Cycle(NamedTuple):
-    epochs: range
+class _Phase(NamedTuple):
+    epochs: int
     rows: Tensor
     sampler: LoadShuffleSplit
-    schedule: Schedule
-    rate: float
 
 
 class Plan:
-    """A run goes through its schedule once, unless it holds samples back to calibrate on.
-
-    Then it does so twice: without them, and briefly with each of them twice an epoch. Both end
-    at a rate near zero, and so with a like confidence, which lets the temperature carry over.
-    """
+    """Samples that are held back to calibrate on join the others after `turn` epochs."""
 
     def __init__(self, labels: Tensor, recipe: Recipe, held_back: Sequence[int] = ()) -> None:
-        self.labels, self.recipe = labels, recipe
+        self.labels, self.recipe, epochs = labels, recipe, recipe.epochs
         rows, held = torch.arange(len(labels)), torch.tensor(held_back, dtype=torch.int64)
-        self.first_rows = rows[~torch.isin(rows, held)]
-        later = 0
+        self.first_rows, later = rows[~torch.isin(rows, held)], 0
         if held_back and recipe.calibration.rejoin:
-            later = min(max(round(recipe.calibration.rejoin * recipe.epochs), 1), recipe.epochs - 1)
-        turn = recipe.epochs - later
-        self._cycles = [self._cycle(range(turn), self.first_rows, recipe.schedule, 1)]
-        if later:
-            warm, rate = replace(recipe.schedule, warmup_epochs=0), recipe.calibration.rate
-            self._cycles.append(self._cycle(range(turn, recipe.epochs), rows, warm, rate))
-        self.ends = [cycle.epochs.stop for cycle in self._cycles]
-        """After how many epochs each cycle is over."""
-        self.steps = sum(len(cycle.epochs) * len(cycle.sampler) for cycle in self._cycles)
-        self.is_even = self._cycles[0].sampler.groups == 1
+            later = min(max(round(recipe.calibration.rejoin * epochs), 1), epochs - 1)
+        self.turn = turn = epochs - later
+        self.cycles = [range(epochs)]
+        """The epochs of each pass through the schedule."""
+        if later and recipe.calibration.restart:
+            self.cycles = [range(turn), range(turn, epochs)]
+        self._phases = [self._phase(turn, self.first_rows), self._phase(later, rows)]
+        self.steps = sum(each.epochs * len(each.sampler) for each in self._phases if each.epochs)
+        self.is_even = self._phases[0].sampler.groups == 1
         """Whether all batches but an epoch's last have one size."""
 
     def epoch(self, number: int) -> tuple[list[Tensor], list[float]]:
         """Each step's rows, and the multiplier of its rate."""
-        epochs, rows, sampler, schedule, rate = self._cycles[
-            number >= self.ends[0] and len(self._cycles) > 1
-        ]
+        _, rows, sampler = self._phases[number >= self.turn]
         batches = [rows[places] for places in sampler.batches(number)]
+        cycle = self.cycles[-1 if number >= self.turn else 0]
+        schedule = self.recipe.schedule.stretched(self.recipe.epochs, len(cycle))
         parts = (step / len(batches) for step in range(1, len(batches) + 1))
-        place = number - epochs.start
-        return batches, [rate * schedule.scale(place, len(epochs), part) for part in parts]
+        return batches, [schedule.scale(number - cycle.start, len(cycle), part) for part in parts]
 
     def is_usual(self, size: int) -> bool:
         usual = min(self.recipe.batch_size, len(self.first_rows))
         return size == usual if self.is_even else size >= usual / 2
 
-    def _cycle(self, epochs: range, rows: Tensor, schedule: Schedule, rate: float) -> _Cycle:
-        recipe = self.recipe
-        sampler = LoadShuffleSplit(
-            self.labels[rows], recipe.batch_size, recipe.classes_per_batch, recipe.seed
+    def _phase(self, epochs: int, rows: Tensor) -> _Phase:
+        size, limit = self.recipe.batch_size, self.recipe.classes_per_batch
+        return _Phase(
+            epochs, rows, LoadShuffleSplit(self.labels[rows], size, limit, self.recipe.seed)
         )
-        return _Cycle(epochs, rows, sampler, schedule.stretched(recipe.epochs, len(epochs)), rate)

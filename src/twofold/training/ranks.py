@@ -4,8 +4,9 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
+from hashlib import sha256
 from typing import Any, TypeVar
 
 import torch
@@ -28,6 +29,8 @@ class Ranks:
     count: int = 1
     messages: Any = None
     """The process group for Python objects. Tensors use the default one."""
+    launches: tuple[str, ...] = ()
+    """A name for the torchrun command of each machine."""
 
     @property
     def is_first(self) -> bool:
@@ -48,11 +51,11 @@ class Ranks:
             raise box[0]
         return box[0]
 
-    def gather(self, value: Value) -> list[Value]:
-        """Every rank's value, in order."""
+    def gather(self, value: Value, *, soon: bool = False) -> list[Value]:
+        """Every rank's value, in order. With `soon`, a rank that is long away counts as lost."""
         values = [value] * self.count
         if self.count > 1:
-            distributed.all_gather_object(values, value, self.messages)
+            distributed.all_gather_object(values, value, None if soon else self.messages)
         return values
 
     def part(self, count: int) -> range:
@@ -86,17 +89,21 @@ class Ranks:
 ALONE = Ranks()
 
 
-def launch_name() -> str | None:
-    """What a torchrun command keeps through its restarts, and another command does not share."""
-    run_id = os.environ.get("TORCHELASTIC_RUN_ID")
-    return run_id and f"{run_id} {os.getppid()}"
+def _launch_name() -> str:
+    """What a torchrun command keeps through its restarts, and another command does not share: its
+    process, and the log folder that it made up."""
+    logs = os.environ.get("TORCHELASTIC_ERROR_FILE", "").partition("attempt_")[0]
+    return sha256(
+        f"{os.environ['TORCHELASTIC_RUN_ID']} {os.getppid()} {logs}".encode()
+    ).hexdigest()[:12]
 
 
 @contextmanager
 def joined(device: torch.device) -> Iterator[Ranks]:
     """Join the others, if torchrun started several. Only the first then reports progress."""
-    if "TORCHELASTIC_RUN_ID" not in os.environ or int(os.environ["WORLD_SIZE"]) == 1:
-        yield ALONE
+    is_launched = "TORCHELASTIC_RUN_ID" in os.environ
+    if not is_launched or int(os.environ["WORLD_SIZE"]) == 1:
+        yield Ranks(launches=(_launch_name(),)) if is_launched else ALONE
         return
     if device.type == "cuda":
         _take_own_card(device)
@@ -104,10 +111,10 @@ def joined(device: torch.device) -> Iterator[Ranks]:
     try:
         if is_ours:
             _start("nccl" if device.type == "cuda" else "gloo")
-        messages = distributed.new_group(backend="gloo", timeout=_PATIENCE_BETWEEN_STEPS)
+        messages: Any = distributed.new_group(backend="gloo", timeout=_PATIENCE_BETWEEN_STEPS)
         ranks = Ranks(distributed.get_rank(), distributed.get_world_size(), messages)
         with silenced(not ranks.is_first):
-            yield ranks
+            yield replace(ranks, launches=tuple(sorted(set(ranks.gather(_launch_name())))))
         # gloo's threads free the last message after it is read, and abort if Python has ended.
         distributed.barrier(messages)
     except RuntimeError as error:

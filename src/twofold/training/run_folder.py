@@ -24,6 +24,8 @@ class Record(NamedTuple):
     classes: list[str]
     held_out: dict[str, Tensor]
     """Of `validation` and `test`. Format version 1 has neither."""
+    held_back: Tensor
+    """Of the training samples that calibrate. None do before version 3."""
 
 
 class RunFolder:
@@ -103,6 +105,7 @@ class RunFolder:
         for file in self.files:
             file.unlink()
         tensors = {"fingerprints": record.trained, "labels": record.labels, **record.held_out}
+        tensors["held_back"] = record.held_back
         write_tensors(self.trained_on, tensors, {"classes": record.classes})
         write_whole(self.recipe, to_toml(recipe).encode())
         rows = ((table.name(s.item), s.label, s.split, s.group) for s in table.samples)
@@ -124,9 +127,19 @@ class RunFolder:
         if not changes and not (same_samples and same_labels):
             what = "labels" if same_samples else f"{recipe.decoder.kind}s"
             changes = [f"the training {what} have changed"]
+        pairs = {
+            f"{split} samples": (was.held_out[split], record.held_out[split])
+            for split in was.held_out
+        }
+        pairs["samples to calibrate on"] = was.held_back, record.held_back
+        changes = changes or [
+            f"the {what} have changed" for what, pair in pairs.items() if not torch.equal(*pair)
+        ]
         if changes:
             raise InputError(f"cannot resume {self.path}: {'; '.join(changes)}")
 
     def read_record(self) -> Record:
         tensors, notes = read_tensors(self.trained_on)
-        return Record(tensors.pop("fingerprints"), tensors.pop("labels"), notes["classes"], tensors)
+        trained, labels = tensors.pop("fingerprints"), tensors.pop("labels")
+        held_back = tensors.pop("held_back", trained[:0])
+        return Record(trained, labels, notes["classes"], tensors, held_back)

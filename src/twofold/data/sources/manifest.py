@@ -128,7 +128,7 @@ def _find_header(text: str, path: Path, roles: tuple[str, ...]) -> tuple[str, li
             is_sample = Path(cells[0]).suffix.lower() in KINDS | UNSUPPORTED
             if is_sample and len(cells) in (len(roles), 2) and len(closest) < 2:
                 delimiter = _NO_DELIMITER if len(cells) == 1 else delimiter
-                return delimiter, ["path", "label"][: len(cells)], number
+                return delimiter, ["path", "label"][: len(cells)], number if len(cells) > 1 else 1
             if not is_sample and len(cells) > len(closest):
                 closest = cells
     found = f"; the closest row is {listing(map(repr, closest))}" if closest else ""
