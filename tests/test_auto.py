@@ -66,6 +66,12 @@ def test_the_model_and_its_input_follow_the_data(data, options, model, shape):
     assert recipe.input.short_side is None  # no edge is cropped away
 
 
+def test_dpl_is_on_only_where_it_was_seen_to_win():
+    choices = [choose(PHOTOS), choose(THUMBNAILS), choose(WORDS), choose(PHOTOS, pretrained=False)]
+    choices += [choose(PHOTOS, model="timm/resnet18"), choose(PHOTOS, "best")]
+    assert [choice.recipe().method for choice in choices] == ["dpl", *["plain"] * 5]
+
+
 def test_long_recordings_are_trained_on_by_fresh_windows():
     assert [choose(replace(WORDS, seconds=s)).recipe().tune.views for s in (5, 30)] == [1, 0]
 

@@ -86,6 +86,7 @@ def test_both_methods_attach_without_changing_the_model_and_train(name):
     outcome.loss.backward()
 
     assert shapes.items() <= {k: v.shape for k, v in model.state_dict().items()}.items()
+    plain = plain[0] if isinstance(plain, tuple) else plain  # a committee's first member
     assert_close(outcome.logits, plain[pairing], rtol=1e-4, atol=1e-5 * plain.abs().max().item())
     assert all(w.grad.isfinite().all() for w in model.parameters() if w.requires_grad)
 

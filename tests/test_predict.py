@@ -14,7 +14,7 @@ from PIL import Image
 
 import twofold
 
-from helpers import refused, tone
+from helpers import refused, sample_digits, tone
 
 
 @pytest.fixture(scope="module")
@@ -147,3 +147,14 @@ def test_odd_names_keep_their_rows_and_stay_text(command, trained, files, tmp_pa
         ["scan01", "", ""],
         ["a[1].png", "unsure", "0"],
     ]
+
+
+def test_close_calls_do_not_depend_on_the_precision(classifier, trained):
+    zero, one = sample_digits()[:2, 0] / 255
+    blends = [share * zero + (1 - share) * one for share in np.linspace(0, 1, 60)]
+    brief = twofold.load(trained.out, device="cpu", precision="bfloat16")
+    expected, found = scores(classifier.predict(blends)), scores(brief.predict(blends))
+    close = expected.max(1) < 0.6
+    assert 0 < close.sum() < len(blends)
+    assert found[close] == pytest.approx(expected[close], abs=1e-5)
+    assert 1e-5 < np.abs(found - expected).max() < 0.01

@@ -75,7 +75,7 @@ def test_only_runs_with_dpms_split_their_batches_unless_asked():
         ("rate = 0.1", "rate = -1", "optimizer.learning_rate must be above 0, not -1"),
         ("rate = 0.1", "rate = nan", "optimizer.learning_rate should be a finite number"),
         ("rate = 0.1", "rate = 0,1", r"my\.toml.*line 19"),
-        ('"dpm"', '"dpn"', r"method should be 'plain', 'dpl', 'dpm' or 'dpl\+dpm', not 'dpn'"),
+        ('"dpm"', '"dpn"', r"method should be 'plain', 'dpl', .* or 'se', not 'dpn'"),
         ("weight = 0.1", "categories = 1", "dpm.categories must be 2 or more"),
         ("weight = 0.1", "wieght = 0.1", "unknown key 'dpm.wieght'"),
     ],

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby, islice, tee
 from operator import itemgetter
 from typing import Any
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from twofold.classifier.calibration import tempered
-from twofold.classifier.description import Description
+from twofold.classifier.description import Description, Temperature
 from twofold.console import say
 from twofold.data.batches import ImageBatcher
 from twofold.data.inputs import each_input
@@ -36,6 +36,8 @@ from twofold.training.hardware import Hardware
 from twofold.training.run_folder import RunFolder
 
 UNSURE = "unsure"
+LEAD_FOR_A_LABEL, LEAD_FOR_A_PROBABILITY = 0.04, 0.6
+"""bfloat16 moves a probability near one half by up to 0.02, and those near 0 or 1 hardly at all."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ class Classifier:
                     say(f"Cannot read {name}: {error}")
 
         with self.hardware.tuned():
-            for scores in self.probabilities(arrays()):
+            for scores in self.probabilities(arrays(), lead=LEAD_FOR_A_PROBABILITY):
                 while (blank := waiting.popleft()).error is not None:
                     yield blank
                 best = int(scores.argmax())
@@ -119,14 +121,29 @@ class Classifier:
         yield from waiting
 
     def probabilities(
-        self, arrays: Iterable[Any], *, calibrated: bool = True
+        self, arrays: Iterable[Any], *, calibrated: bool = True, lead: float = LEAD_FOR_A_LABEL
     ) -> Iterator[NDArray[np.float32]]:
-        """For each decoded sample, the weighted mean over its views of each class's probability."""
-        temperature = self.description.temperature if calibrated else None
-        views = ((n, *view) for n, array in enumerate(arrays) for view in self.decoder.views(array))
+        """For each decoded sample, the weighted mean over its views of each class's probability.
 
+        On a CPU, a sample whose best class leads by less than `lead` is done again in float32.
+        """
+        temperature, model = self.description.temperature if calibrated else None, self.model.eval()
+        exact = replace(self.hardware, dtype=torch.float32)
+        looks_twice = exact != self.hardware and exact.device.type == "cpu"
+        run_exactly = exact.for_inference(model)
+        arrays, again = tee(arrays)
+        found = self._averaged(arrays, self.hardware.for_inference(model), temperature)
+        for scores, array in zip(found, again, strict=True):
+            if looks_twice and np.ptp(np.sort(scores)[-2:]) < lead:
+                yield from self._averaged([array], run_exactly, temperature)
+            else:
+                yield scores
+
+    def _averaged(
+        self, arrays: Iterable[Any], run: Callable[[Tensor], Any], temperature: Temperature | None
+    ) -> Iterator[NDArray[np.float32]]:
+        views = ((n, *view) for n, array in enumerate(arrays) for view in self.decoder.views(array))
         size = self.hardware.batch_for(self.decoder.input_shape)
-        run = self.hardware.for_inference(self.model.eval())
 
         def scored() -> Iterator[tuple[int, float, NDArray[np.float32]]]:
             while batch := list(islice(views, size)):

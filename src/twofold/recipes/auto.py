@@ -14,6 +14,7 @@ from twofold.data.batches import Augmentation
 from twofold.data.images import Framing
 from twofold.data.sounds import Sound
 from twofold.errors import InputError
+from twofold.methods.dpl import DPL
 from twofold.models.architecture import Architecture
 from twofold.models.catalogue import ARCHITECTURES, create_model, find_architecture
 from twofold.models.cost import Cost, measure_cost
@@ -130,6 +131,8 @@ class Choice:
         if self.data.kind == "sound":
             sound = replace(self._sound(), bands=128, decibels=80, channels=3)
             return replace(recipe, sound=sound, augment=Augmentation(shift=0.2, gain=6, erase=0.1))
+        if self.name == PRETRAINED and tune.views and not is_enlarged:  # where it was seen to win
+            recipe = replace(recipe, method="dpl", dpl=DPL(share=0.5))
         augment = Augmentation(shift=0.06, rotate=10, zoom=0.15, colour=0.2)
         framing = Framing(size=self._size(self._fine_tuning_side(), 32), channels=3)
         return replace(
