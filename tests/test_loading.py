@@ -153,3 +153,12 @@ def test_inspect_reports_what_is_there(tmp_path):
         "train would stop: classes that are not in the training data: c",
     ):
         assert line in str(found)
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(digits, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    monkeypatch.setattr("twofold.data.checks._CLOCK_TICK", 0)
+    assert len(load(read_table(digits), Framing(), memory=0).store) == 90

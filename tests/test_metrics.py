@@ -112,7 +112,12 @@ def test_calibration_uses_samples_not_yet_learned_and_never_the_test(digits, tmp
     temperature = descriptions[0].pop("temperature")["value"]
     (tmp_path / "again" / "model.json").write_text(json.dumps(descriptions[0]))
     calibrated, raw = (
-        np.array([list(p.probabilities.values()) for p in twofold.predict(out, digits / "test")])
+        np.array(
+            [
+                list(p.probabilities.values())
+                for p in twofold.predict(out, digits / "test", precision="float32")
+            ]
+        )
         for out in (run.out, tmp_path / "again")
     )
     assert calibrated == pytest.approx(softmax(np.log(raw) / temperature, 1), abs=1e-5)

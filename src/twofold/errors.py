@@ -13,6 +13,10 @@ class InputError(TwofoldError, ValueError):
     """A setting, a file or a model cannot be used as given."""
 
 
+class WriteError(TwofoldError, OSError):
+    """A file cannot be saved."""
+
+
 class DivergedError(TwofoldError):
     """Training reached a loss or a weight that is not finite."""
 

@@ -17,7 +17,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from twofold.errors import InputError, TwofoldError, describe_unknown
+from twofold.errors import InputError, WriteError, describe_unknown
 from twofold.output import csv_text
 
 Settings = TypeVar("Settings")
@@ -74,7 +74,7 @@ def write_whole(path: Path, content: bytes) -> None:
         partial.replace(path)
     except OSError as error:
         kept = "; the one saved before is intact" * path.is_file()
-        raise TwofoldError(f"cannot write {path}: {error.strerror}{kept}") from error
+        raise WriteError(f"cannot write {path}: {error.strerror}{kept}") from error
     finally:
         with suppress(OSError):
             partial.unlink()
