@@ -99,8 +99,8 @@ class Framing:
             aspects = (min(side / min(image.size), LONGEST_ASPECT) for side in image.size)
             width, height = (short + 2 * int(short * (aspect - 1) / 2) for aspect in aspects)
             image = ImageOps.fit(image, (width, height), method)
-        else:
-            image = image.resize((width, height), method)
+        else:  # across first, as an exported model does; Pillow's own order varies
+            image = image.resize((width, image.height), method).resize((width, height), method)
         return np.atleast_3d(np.asarray(image.convert("RGB") if channels == 3 else image)), extent
 
     def window(self, pixels: Pixels, down: float, across: float) -> Pixels:
