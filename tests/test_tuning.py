@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 import timm
 import torch
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from timm.optim.muon import zeropower_via_newtonschulz
 from torch import nn
 from torch.nn.functional import cross_entropy, one_hot
@@ -198,3 +200,13 @@ def test_a_shift_is_by_whole_pixels_and_a_turn_is_torchvisions_on_an_oblong(monk
 def test_dpl_mixes_its_share_of_steps():
     lams = torch.stack([twofold.DPL(share=0.3).draw(2).lam for _ in range(1000)])
     assert (lams < 1).float().mean() == pytest.approx(0.3, abs=0.05)
+
+
+def test_the_heads_logits_for_a_sample_are_those_of_a_fit_without_it():
+    labels = torch.arange(90) % 3
+    features, model = torch.randn(90, 40) + one_hot(labels, 40), nn.Linear(40, 3)
+    found = fit_head_(model, model, [features], labels)
+    x = (features - features.mean(0)).double().numpy()
+    ridge = Ridge(0.5 * np.linalg.norm(x, axis=1).mean() ** 2, fit_intercept=False)
+    expected = cross_val_predict(ridge, x, one_hot(labels).numpy() - 1 / 3, cv=LeaveOneOut())
+    assert found.numpy() == pytest.approx(expected * (1 + np.log(27)), abs=1e-4)

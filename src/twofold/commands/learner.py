@@ -64,8 +64,8 @@ class Learner:
             feed = CachedFeed(feed, self.front, recipe.tune.views, recipe.seed, self.data.memory)
             self.objective.run = self.front.resume
         plan = Plan(self.labels, recipe, self.held_back)
-        if recipe.tune.fit_head and recipe.pretrained:
-            self._fit_head(feed, plan.first_rows)
+        fits = recipe.tune.fit_head and recipe.pretrained
+        unseen = self._fit_head(feed, plan.first_rows) if fits else None
         if deadline is not None:
             brief = Plan(self.labels, replace(recipe, compile="never"))
             trial = Trainer(self.objective, feed, brief, self.front)
@@ -78,6 +78,8 @@ class Learner:
             )
             plan = Plan(self.labels, self.recipe, self.held_back)
         self.trainer = Trainer(self.objective, feed, plan, self.front, self.ranks)
+        if unseen:
+            self.trainer.margins.settle_(*map(hardware.send, unseen))
 
     def calibrate(self) -> Temperature | None:
         """Fit a temperature to the model as it is now, on samples that it has not learned from."""
@@ -100,9 +102,12 @@ class Learner:
         value = fit_temperature(found, labels, self.recipe.label_smoothing)
         return Temperature(value=value, count=len(labels), split="train" if rows else "validation")
 
-    def _fit_head(self, feed: Feed, among: Tensor) -> None:
+    def _fit_head(self, feed: Feed, among: Tensor) -> tuple[Tensor, Tensor, Tensor] | None:
+        """Returns the rows that it was fitted to, their labels, and their leave-one-out logits."""
         each = max(4000 // len(self.data.classes), 10)
         rows = among[torch.cat(peek_by_class(self.labels[among], each))]
         model, size = self.objective.model.eval(), self.recipe.batch_size
+        run, labels = self.objective.run or model, self.labels[rows]
         with self.hardware.autocast():
-            fit_head_(model, self.objective.run or model, feed.look(rows, size), self.labels[rows])
+            logits = fit_head_(model, run, feed.look(rows, size), labels)
+        return None if logits is None else (rows, labels, logits)

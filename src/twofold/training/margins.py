@@ -9,6 +9,9 @@ from torch import Tensor
 
 from twofold.methods.step import Mix
 
+_DECISIVE = 1e4
+"""A weight that no run's steps add up to."""
+
 
 class Margins:
     def __init__(self, count: int, device: torch.device) -> None:
@@ -21,15 +24,22 @@ class Margins:
         return {"sums": self.sums, "weights": self.weights, "rivals": self.rivals}
 
     def add_(self, rows: Tensor, labels: Tensor, logits: Tensor, mix: Mix | None) -> None:
+        # A blend tells of a sample only if it is mostly that sample.
+        self._add(rows, labels, logits, mix.lam**4 if mix else 1.0)
+
+    def settle_(self, rows: Tensor, labels: Tensor, logits: Tensor) -> None:
+        """Judge these samples by logits that did not learn from them. That is surer than a few
+        epochs of fine-tuning, which memorise a sample at first sight."""
+        self._add(rows, labels, logits, _DECISIVE)
+
+    def _add(self, rows: Tensor, labels: Tensor, logits: Tensor, weight: Tensor | float) -> None:
         best, rivals = logits.scatter(1, labels[:, None], -torch.inf).max(1)
         margins = (logits.gather(1, labels[:, None])[:, 0] - best).float()
-        weights = torch.ones_like(margins)
-        if mix:  # a blend tells of a sample only if it is mostly that sample
-            weights = weights * mix.lam**4
-            rivals = rivals.where(weights > 0.3, self.rivals[rows])
+        weights = torch.ones_like(margins) * weight
+        is_telling = (weights > 0.3) & (self.weights[rows] < _DECISIVE)
+        self.rivals[rows] = rivals.where(is_telling, self.rivals[rows])
         self.sums.index_add_(0, rows, weights * margins)
         self.weights.index_add_(0, rows, weights)
-        self.rivals[rows] = rivals
 
     @staticmethod
     def combined(states: list[dict[str, Tensor]]) -> tuple[Tensor, Tensor]:
