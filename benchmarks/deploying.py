@@ -24,7 +24,7 @@ from twofold.data.inputs import list_files
 from twofold.data.workers import peek
 
 
-def timm_loop(run, description, files, workers):
+def timm_loop(run, description, files):
     settings, family = description.preprocessing, description.architecture.removeprefix("timm/")
     model = timm.create_model(family, num_classes=len(description.classes)).eval()
     model.load_state_dict(load_file(run / "model.safetensors"))
@@ -35,7 +35,7 @@ def timm_loop(run, description, files, workers):
     def collate(batch):
         return torch.stack([transform(Image.open(file).convert("RGB")) for file in batch])
 
-    loader = torch.utils.data.DataLoader(files, 32, collate_fn=collate, num_workers=workers)
+    loader = torch.utils.data.DataLoader(files, 32, collate_fn=collate, num_workers=2)
     with torch.inference_mode():
         return [description.classes[n] for batch in loader for n in model(batch).argmax(1)]
 
@@ -45,11 +45,10 @@ def race(run, description, files):
     labels = [each.label for each in twofold.predict(run, files)]
     ours = time.perf_counter() - started
     print(f"twofold.predict: {ours:.1f} s for {len(files)} files")
-    for workers in (0, 2):
-        started = time.perf_counter()
-        same = np.mean(np.array(timm_loop(run, description, files, workers)) == labels)
-        taken = time.perf_counter() - started
-        print(f"timm, {workers} workers: {taken:.1f} s, {taken / ours:.2f}x; same label {same:.2%}")
+    started = time.perf_counter()
+    same = np.mean(np.array(timm_loop(run, description, files)) == labels)
+    taken = time.perf_counter() - started
+    print(f"timm: {taken:.1f} s, {taken / ours:.2f}x; same label {same:.2%}")
 
 
 def agreement(run, classifier, files, spare):
