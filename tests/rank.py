@@ -17,7 +17,7 @@ from twofold.training.loop import Trainer
 
 from kills import SETTINGS
 
-RANK = int(os.environ["RANK"])
+RANK = int(os.environ.get("RANK", 0))
 
 
 def gradients():

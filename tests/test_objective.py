@@ -207,6 +207,7 @@ def one_rank(rank, folder):
         mistaken(*batch())
     del wrapped_model
     objective = attached()
+    objective.global_batch = False  # test_ranks.py has the default
     wrapped = DistributedDataParallel(objective)
     for _ in range(2):  # a weight without a gradient would fail the second step
         found = gradients_of(objective, wrapped, seeds=[rank])

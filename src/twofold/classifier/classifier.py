@@ -36,8 +36,8 @@ from twofold.training.hardware import Hardware
 from twofold.training.run_folder import RunFolder
 
 UNSURE = "unsure"
-LEAD_FOR_A_LABEL, LEAD_FOR_A_PROBABILITY = 0.04, 0.6
-"""bfloat16 moves a probability near one half by up to 0.02, and those near 0 or 1 hardly at all."""
+LEAD_FOR_A_LABEL, LEAD_FOR_A_PROBABILITY = 0.04, 0.9
+"""bfloat16 can move a probability by 0.02 or more, unless it is near 0 or 1."""
 
 
 @dataclass(frozen=True)
