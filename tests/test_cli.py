@@ -71,6 +71,6 @@ def test_the_demo_is_a_comparison_beside_the_papers(command):
     )
     assert status == 0
     assert 82 < plain < dpl < 96
-    assert "dpl is better than plain" in out
+    assert re.search("^dpl (is better than|against) plain", out, re.M)
     assert "4,700 test samples" in out
     assert "85.95 and 90.33" in out
