@@ -10,7 +10,7 @@ from typing import Any, get_args
 from twofold.commands.learner import Learner
 from twofold.commands.repeat import as_options, repeating_command
 from twofold.commands.settle import Request
-from twofold.commands.study import Study, study_in
+from twofold.commands.study import Study, names_in, study_in
 from twofold.commands.trials import Arm, plan_trials
 from twofold.console import say, silenced
 from twofold.data.sources.any_source import Data, read_table
@@ -84,7 +84,7 @@ def compare(
 
 
 def _names(methods: str | Sequence[str]) -> list[str]:
-    given = methods.replace(",", " ").split() if isinstance(methods, str) else methods
+    given = names_in(methods)
     for name in given:
         require_choice("method", name, get_args(Method))
     return list(dict.fromkeys([BASELINE, *given]))

@@ -15,6 +15,7 @@ from twofold.data.overlaps import (
     find_copies,
     groups_across_splits,
     under_two_labels,
+    worst_first,
 )
 from twofold.data.sounds import Sound
 from twofold.data.sources.any_source import Data, read_table
@@ -71,10 +72,8 @@ class Inspection:
         yield f"Sets of identical files: {len(self.duplicates):,}" + bool(self.duplicates) * (
             f", of which {len(conflicting):,} under two labels and {len(leaking):,} across splits"
         )
-        worst_first = dict.fromkeys(
-            listing(c.paths, 4) for c in conflicting + leaking + self.duplicates
-        )
-        yield from _cut_short([f"  {paths}" for paths in worst_first])
+        listed = dict.fromkeys(listing(c.paths, 4) for c in worst_first(self.duplicates))
+        yield from _cut_short([f"  {paths}" for paths in listed])
         yield f"Left out: {len(self.left_out):,}"
         yield from _cut_short([f"  {file['path']}: {file['reason']}" for file in self.left_out])
         if self.fault:
@@ -97,7 +96,6 @@ def inspect(data: Data, *, quiet: bool = False) -> Inspection:
         if table.rows(split)
     }
     training = [count for count in next(iter(splits.values()), {}).values() if count] or [1]
-    damaged_first = sorted(table.left_out, key=lambda entry: entry.label is None)
     return Inspection(
         kind=table.kind,
         count=len(table.samples),
@@ -108,7 +106,7 @@ def inspect(data: Data, *, quiet: bool = False) -> Inspection:
         groups=len({sample.group for sample in table.samples} - {""}),
         groups_across_splits=groups_across_splits(table),
         duplicates=find_copies(table, loaded.fingerprints),
-        left_out=[{"path": table.name(e.item), "reason": e.reason} for e in damaged_first],
+        left_out=[{"path": table.name(e.item), "reason": e.reason} for e in table.damaged_first],
         fault=too_damaged(table) or _fault_in_classes(table),
     )
 

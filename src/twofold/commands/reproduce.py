@@ -15,7 +15,7 @@ from twofold.classifier.insight import Decisions, decisions_on
 from twofold.classifier.result import Result
 from twofold.commands.repeat import as_options
 from twofold.commands.settle import Request
-from twofold.commands.study import study_in
+from twofold.commands.study import names_in, study_in
 from twofold.commands.trials import Arm, Trial, plan_trials
 from twofold.console import say
 from twofold.data.sources.any_source import Data, read_table
@@ -107,13 +107,9 @@ def reproduce(
         return reproduction
 
 
-def _patterns(rows: str | Sequence[str] | None) -> list[str]:
-    return rows.replace(",", " ").split() if isinstance(rows, str) else list(rows or ())
-
-
 def _pick(every: list[Row], rows: str | Sequence[str] | None) -> list[Row]:
     """By default, every row of the paper's that can be run."""
-    names, patterns = [row.name for row in every if row.recipe], _patterns(rows)
+    names, patterns = [row.name for row in every if row.recipe], names_in(rows)
     for pattern in patterns:
         if not any(fnmatch(name, pattern) for name in names):
             require_choice("row", pattern, names)
@@ -202,5 +198,5 @@ def _command(
     for source in data if isinstance(data, list) else [data] * (data is not None):
         words += ["--data", str(source) if isinstance(source, str | PathLike) else "DATA"]
     words += ["--dataset", dataset] if dataset else []
-    words += ["--rows", ",".join(_patterns(rows))] if rows else []
+    words += ["--rows", ",".join(names_in(rows))] if rows else []
     return shlex.join([*words, *as_options(request)])

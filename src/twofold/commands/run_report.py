@@ -10,7 +10,13 @@ from twofold.classifier.metrics import Answers
 from twofold.classifier.scoring import Score
 from twofold.commands.introduction import describe_training, introduction
 from twofold.commands.learner import Learner
-from twofold.data.overlaps import across_splits, find_copies, groups_across_splits, under_two_labels
+from twofold.data.overlaps import (
+    across_splits,
+    find_copies,
+    groups_across_splits,
+    under_two_labels,
+    worst_first,
+)
 from twofold.models.cost import count_parameters
 from twofold.report import plots
 from twofold.report.exhibits import exhibits
@@ -110,15 +116,12 @@ def _doubts(folder: RunFolder, learner: Learner, margins: Tensor, rivals: Tensor
 def _findings(learner: Learner) -> dict[str, Any]:
     table = learner.data.table
     copies = find_copies(table, learner.data.fingerprints)
-    conflicting, leaking = under_two_labels(copies), across_splits(copies)
-    worst_first = {id(same): same for same in conflicting + leaking + copies}
-    damaged_first = sorted(table.left_out, key=lambda entry: entry.label is None)
     return {
-        "copies": list(worst_first.values()),
-        "conflicting": len(conflicting),
-        "leaking": len(leaking),
+        "copies": worst_first(copies),
+        "conflicting": len(under_two_labels(copies)),
+        "leaking": len(across_splits(copies)),
         "groups": groups_across_splits(table),
-        "left_out": [(table.name(entry.item), entry.reason) for entry in damaged_first],
+        "left_out": [(table.name(entry.item), entry.reason) for entry in table.damaged_first],
     }
 
 

@@ -28,6 +28,11 @@ TINY_STEP = 2e9
 """Below so many multiply-accumulates in a batch's forward pass, more threads gain little."""
 
 
+def names_in(given: str | Sequence[str] | None) -> list[str]:
+    """Methods or rows, from a list or from one text with commas or spaces."""
+    return given.replace(",", " ").split() if isinstance(given, str) else list(given or ())
+
+
 @contextmanager
 def study_in(out: Path, outputs: Sequence[str], device: str, quiet: bool) -> Iterator["Study"]:
     """`outputs` are the names of the files that it will write there."""

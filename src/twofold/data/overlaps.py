@@ -40,6 +40,12 @@ def across_splits(copies: Sequence[Copies]) -> list[Copies]:
     return [same for same in copies if len(set(same.splits) - {UNUSED}) > 1]
 
 
+def worst_first(copies: Sequence[Copies]) -> list[Copies]:
+    """Those under two labels, then those across splits, then the rest."""
+    ranked = [*under_two_labels(copies), *across_splits(copies), *copies]
+    return list({id(same): same for same in ranked}.values())
+
+
 def groups_across_splits(table: Table) -> list[str]:
     splits = defaultdict(set)
     for sample in table.samples:

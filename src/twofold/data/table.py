@@ -62,6 +62,11 @@ class Table:
     def damaged(self) -> list[LeftOut]:
         return [entry for entry in self.left_out if entry.label is not None]
 
+    @property
+    def damaged_first(self) -> list[LeftOut]:
+        """All that is left out."""
+        return sorted(self.left_out, key=lambda entry: entry.label is None)
+
     def rows(self, split: str) -> list[int]:
         return [row for row, sample in enumerate(self.samples) if sample.split == split]
 
