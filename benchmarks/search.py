@@ -12,6 +12,7 @@ import tomllib
 from collections import defaultdict
 from pathlib import Path
 
+from twofold.commands.run import Audience
 from twofold.commands.settle import Request
 from twofold.commands.study import study_in
 from twofold.commands.trials import Arm, plan_trials
@@ -47,7 +48,8 @@ def main():
             arms = {name: Arm(base, shared | own, is_auto=True) for name, own in variants.items()}
             for name, each in plan_trials(table, arms, seeds, study.out, device, None).items():
                 trials[name] += each
-        study.run(study.pending([trial for each in trials.values() for trial in each]), None)
+        pending = study.pending([trial for each in trials.values() for trial in each])
+        study.run(pending, None, Audience())
         runs = {name: study.results(each) for name, each in trials.items()}
     print_table({name: [100 * run.test.accuracy for run in each] for name, each in runs.items()})
 

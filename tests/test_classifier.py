@@ -3,12 +3,14 @@ import shutil
 
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image
 
 import twofold
+from twofold.training.hardware import Hardware
 
-from helpers import refused, train, write_digits
+from helpers import refused, sample_digits, train, write_digits
 
 
 def test_predictions_equal_the_model_on_inputs_prepared_by_hand(trained, digits):
@@ -71,3 +73,30 @@ def test_a_changed_description_is_refused(change, message, trained, tmp_path):
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with refused(message):
         twofold.load(path.parent)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+@pytest.mark.parametrize("name", ["convnext_atto", "test_vit"])
+def test_the_fast_form_of_a_model_gives_its_outputs_at_every_call(name, precision):
+    model = timm.create_model(name, num_classes=200).eval()
+    with torch.no_grad():
+        for key, weight in model.named_parameters():
+            weight.add_(key.endswith("gamma") * 0.3 + 0.01 * torch.randn_like(weight))
+    run = Hardware.choose("cpu", precision).for_inference(model)
+    for count in (2, 3, 1):
+        images = torch.randn(count, 3, 160, 160)
+        expected, found = model(images), run(images)
+        assert type(found) is torch.Tensor
+        share = 1e-4 if precision == "float32" else 0.03
+        assert (found - expected).norm() < share * expected.norm()
+
+
+def test_unsure_samples_among_sure_ones_get_their_own_exact_answers(trained):
+    digits = list(sample_digits()[:5, 100:160].reshape(-1, 28, 28))
+    mixed, exact = (
+        np.array([p.confidence for p in twofold.predict(trained.out, digits, **options)])
+        for options in ({"precision": "bfloat16", "device": "cpu"}, {"precision": "float32"})
+    )
+    assert 20 < (unsure := exact < 0.9).sum() < 280
+    assert mixed[unsure] == pytest.approx(exact[unsure], abs=1e-3)
+    assert mixed == pytest.approx(exact, abs=0.02)

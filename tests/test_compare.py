@@ -159,3 +159,13 @@ def test_what_would_harm_or_cannot_work_is_refused_before_any_run(digits, traine
     with refused("needs held-out samples"):
         compare(digits / "train", tmp_path, settings={"data.holdout": 0})
     assert not list(tmp_path.iterdir())
+
+
+def test_each_run_can_log_to_tensorboard(digits, tmp_path, monkeypatch):
+    compare(digits, tmp_path, epochs=1, tensorboard=True)
+    assert len(list(tmp_path.glob("runs/*/tensorboard/events.*"))) == 4
+    monkeypatch.setattr("twofold.commands.run.find_spec", lambda _: None)
+    for function in (compare, train):
+        with refused("pip install tensorboard"):
+            function(digits, tmp_path / "other", tensorboard=True)
+    assert not (tmp_path / "other").exists()

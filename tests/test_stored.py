@@ -16,7 +16,7 @@ import twofold
 
 from helpers import sample_digits, stopped_after, weights, write_digits
 
-STORED, SECOND = (Path(__file__).parent / "stored" / version for version in "12")
+STORED, SECOND, THIRD = (Path(__file__).parent / "stored" / version for version in "123")
 
 
 @pytest.fixture
@@ -60,3 +60,14 @@ def test_a_version_2_run_predicts_scores_and_resumes_as_it_did(tmp_path):
             20,
         )
     assert_close(weights(folder), weights(SECOND / "finished"), rtol=0, atol=1e-3)
+
+
+def test_a_version_3_run_keeps_its_temperature_and_resumes_as_it_did(tmp_path):
+    data = write_digits(tmp_path / "data", range(20))
+    run = shutil.copytree(THIRD / "unfinished", tmp_path / "run")
+    test = twofold.train(data, run, resume=True, device="cpu", report=False).test
+    assert (test.accuracy, test.count) == (1, 12)
+    assert_close(weights(run), weights(THIRD / "finished"), rtol=0, atol=1e-3)
+    for folder in (THIRD / "finished", run):
+        (found,) = twofold.predict(folder, data / "2" / "003.png", precision="float32")
+        assert list(found.probabilities.values()) == pytest.approx([0.293, 0.1, 0.607], abs=2e-3)

@@ -1,5 +1,7 @@
 """The command line: parse, call, print."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -59,7 +61,7 @@ def train(
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
     report: o.Report = True,
-    tensorboard: Annotated[bool, Option("--tensorboard", help="Log to OUT/tensorboard.")] = False,
+    tensorboard: o.TensorBoard = False,
     quiet: o.Quiet = False,
 ) -> None:
     """Train a classifier. By default all is chosen from the data; options override their part."""
@@ -93,6 +95,7 @@ def compare(
     resume: Annotated[bool, Option("--resume", help="As for train; a study always does.")] = True,
     overwrite: Annotated[bool, Option("--overwrite", help="Train finished runs again.")] = False,
     report: Annotated[bool, Option(help="Whether to write the results, beside the runs.")] = True,
+    tensorboard: o.TensorBoard = False,
     json: o.Json = False,
     quiet: o.Quiet = False,
 ) -> None:
@@ -246,6 +249,9 @@ def _print_once(*lines: str) -> None:
 
 
 def main() -> None:
+    # Sweeping torch's million objects, while they are imported and at the end, takes a second.
+    gc.set_threshold(5000, 10, 100)
+    atexit.register(gc.freeze)
     before = signal.signal(signal.SIGTERM, leave)
     try:
         app(prog_name="twofold")

@@ -39,6 +39,7 @@ Memory = Annotated[
     float | None, Option(help="GiB of decoded samples to hold; the rest stream. [default: 2]")
 ]
 Report = Annotated[bool, Option(help="Whether to write report.html.")]
+TensorBoard = Annotated[bool, Option("--tensorboard", help="Log each epoch to RUN/tensorboard.")]
 StudyFolder = Annotated[Path, Option(help="For the results, and the runs, which are used again.")]
 AtOnce = Annotated[int | None, Option(help="Runs that share the hardware. By default, as fit.")]
 METHODS = "plain, dpl, dpm, dpl+dpm, mixup, cutmix or se"

@@ -3,8 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from itertools import groupby, islice, tee
-from operator import itemgetter
+from itertools import islice, tee
 from typing import Any
 
 import numpy as np
@@ -130,29 +129,29 @@ class Classifier:
         temperature, model = self.description.temperature if calibrated else None, self.model.eval()
         exact = replace(self.hardware, dtype=torch.float32)
         looks_twice = exact != self.hardware and exact.device.type == "cpu"
-        run_exactly = exact.for_inference(model)
-        arrays, again = tee(arrays)
-        found = self._averaged(arrays, self.hardware.for_inference(model), temperature)
-        for scores, array in zip(found, again, strict=True):
-            if looks_twice and np.ptp(np.sort(scores)[-2:]) < lead:
-                yield from self._averaged([array], run_exactly, temperature)
-            else:
-                yield scores
+        run, run_exactly = self.hardware.for_inference(model), exact.for_inference(model)
+        rest = iter(arrays)
+        while some := list(islice(rest, self.batch_size)):
+            scores = self._averaged(some, run, temperature)
+            unsure = np.flatnonzero(np.ptp(np.sort(scores)[:, -2:], axis=1) < lead)
+            if looks_twice and len(unsure):
+                scores[unsure] = self._averaged([some[n] for n in unsure], run_exactly, temperature)
+            yield from scores
+
+    @property
+    def batch_size(self) -> int:
+        return self.hardware.batch_for(self.decoder.input_shape)
 
     def _averaged(
-        self, arrays: Iterable[Any], run: Callable[[Tensor], Any], temperature: Temperature | None
-    ) -> Iterator[NDArray[np.float32]]:
+        self, arrays: list[Any], run: Callable[[Tensor], Any], temperature: Temperature | None
+    ) -> NDArray[np.float32]:
         views = ((n, *view) for n, array in enumerate(arrays) for view in self.decoder.views(array))
-        size = self.hardware.batch_for(self.decoder.input_shape)
-
-        def scored() -> Iterator[tuple[int, float, NDArray[np.float32]]]:
-            while batch := list(islice(views, size)):
-                owners, samples, weights = zip(*batch, strict=True)
-                yield from zip(owners, weights, self._forward(run, np.stack(samples)), strict=True)
-
-        for _, rows in groupby(scored(), itemgetter(0)):
-            total: Any = sum(weight * scores for _, weight, scores in rows)
-            yield tempered(total / total.sum(), temperature.value if temperature else 1)
+        totals = np.zeros((len(arrays), len(self.classes)), np.float32)
+        while batch := list(islice(views, self.batch_size)):
+            owners, samples, weights = zip(*batch, strict=True)
+            scores = self._forward(run, np.stack(samples))
+            np.add.at(totals, list(owners), scores * np.array(weights, np.float32)[:, None])
+        return tempered(totals / totals.sum(1)[:, None], temperature.value if temperature else 1)
 
     def backbone_inputs(self, samples: NDArray[Any]) -> Tensor:
         """From a batch of views to what the backbone takes."""

@@ -48,7 +48,7 @@ def decisions_on(
 ) -> Decisions:
     """For so many samples, spread evenly over the store."""
     model, hardware = classifier.backbone.eval(), classifier.hardware
-    rows, size = peek(range(len(store)), count), hardware.batch_for(classifier.decoder.input_shape)
+    rows, size = peek(range(len(store)), count), classifier.batch_size
     seen: dict[nn.Module, list[Tensor]] = {}
 
     def keep(head: nn.Module, _: object, logits: Tensor) -> None:

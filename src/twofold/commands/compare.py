@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 from twofold.commands.learner import Learner
 from twofold.commands.repeat import as_options, repeating_command
+from twofold.commands.run import Audience
 from twofold.commands.settle import Request
 from twofold.commands.study import Study, names_in, study_in
 from twofold.commands.trials import Arm, plan_trials
@@ -47,6 +48,7 @@ def compare(
     at_once: int | None = None,
     overwrite: bool = False,
     report: bool = True,
+    tensorboard: bool = False,
     quiet: bool = False,
 ) -> Comparison:
     """Train each method at `seeds` seeds from `seed` on, and say how each differs from `plain`.
@@ -61,7 +63,7 @@ def compare(
     require(seeds > 0, "seeds", seeds, "above 0")
     if "method" in request.settings:
         raise InputError("compare takes its methods from --methods")
-    first = request.settings.get("seed", 0)
+    first, audience = request.settings.get("seed", 0), Audience(tensorboard=tensorboard)
     require(isinstance(first, int), "seed", first, "a whole number")
     with study_in(Path(out), COMPARISON_FILES, device, quiet) as study:
         table = read_table(data)
@@ -73,7 +75,7 @@ def compare(
         say(f"Comparing {', '.join(names)}: {example.recipe.model}, {example.recipe.epochs} epochs")
         if len(pending) < len(every):
             say(f"Runs that are done already: {len(every) - len(pending)}")
-        study.run(pending, at_once, overwrite)
+        study.run(pending, at_once, audience, overwrite)
         results = {name: list(filter(None, study.results(each))) for name, each in trials.items()}
         comparison = Comparison.of(results)
         options = ["--methods", ",".join(names), "--seeds", str(seeds), *as_options(request)]
@@ -107,21 +109,10 @@ def _shared_arm(
     if not request.minutes:
         return arm
     # Timings differ from one start to the next, so the first decides, and is kept.
-    asked = (
-        request.recipe
-        if request.is_auto or isinstance(request.recipe, Recipe)
-        else load_recipe(request.recipe)
-    )
-    key = repr(
-        (
-            asked,
-            sorted(settings.items()),
-            request.effort,
-            request.minutes,
-            table.classes(),
-            len(table.samples),
-        )
-    )
+    asked = request.recipe
+    asked = asked if request.is_auto or isinstance(asked, Recipe) else load_recipe(asked)
+    wish = asked, sorted(settings.items()), request.effort, request.minutes
+    key = repr((*wish, table.classes(), len(table.samples)))
     kept = study.out / f"timed-{sha256(key.encode()).hexdigest()[:10]}.toml"
     if not kept.exists():
         plain = replace(arm, settings={**settings, "method": BASELINE})

@@ -45,7 +45,7 @@ def time_a_step(trainer: Trainer) -> float:
 
 
 def time_a_prediction(classifier: Classifier, data: RunData) -> float:
-    count = 2 * classifier.hardware.batch_for(classifier.decoder.input_shape)
+    count = 2 * classifier.batch_size
     arrays = list(islice(data.stores["train"].arrays(), count))
     for _ in range(2):  # the first time warms up
         started = time.perf_counter()

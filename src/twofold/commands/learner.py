@@ -50,13 +50,9 @@ class Learner:
     def prepare(self, deadline: float | None = None) -> None:
         """Do the work that comes before the first step. With a `deadline` on the monotonic clock,
         set the epochs so that the whole run ends about then."""
-        recipe, model, hardware = self.recipe, self.objective.model, self.hardware
+        recipe, hardware = self.recipe, self.hardware
         feed = Feed(self.store, self.classifier.batcher, recipe.augment, hardware)
-        for layer in model.modules():
-            if isinstance(layer, Whitening):
-                count = max((1 << 19) // math.prod(recipe.decoder.input_shape[1:]), 8)
-                rows = torch.tensor(peek(range(len(self.labels)), count))
-                layer.fit_(next(feed.look(rows, count)))
+        self.whiten_(feed)
         if recipe.balance:
             frequencies = hardware.send(self.labels.bincount() / len(self.labels))
             self.objective.criterion = BalancedCrossEntropy(recipe.label_smoothing, frequencies)
@@ -80,6 +76,13 @@ class Learner:
         self.trainer = Trainer(self.objective, feed, plan, self.front, self.ranks)
         if unseen:
             self.trainer.margins.settle_(*map(hardware.send, unseen))
+
+    def whiten_(self, feed: Feed) -> None:
+        for layer in self.objective.model.modules():
+            if isinstance(layer, Whitening):
+                count = max((1 << 19) // math.prod(self.recipe.decoder.input_shape[1:]), 8)
+                rows = torch.tensor(peek(range(len(self.labels)), count))
+                layer.fit_(next(feed.look(rows, count)))
 
     def calibrate(self) -> Temperature | None:
         """Fit a temperature to the model as it is now, on samples that it has not learned from."""

@@ -11,11 +11,15 @@ from twofold.recipes.recipe import Recipe
 
 
 def repeating_command(name: str, data: Data, *options: object) -> str:
-    """Each word is quoted for a POSIX shell. Data from Python has no name, and stands as DATA."""
+    """Each word is quoted for a POSIX shell."""
+    return shlex.join(["twofold", name, as_word(data), "--out", "NEW_FOLDER", *map(str, options)])
+
+
+def as_word(data: Data) -> str:
+    """Data from Python has no name, and stands as DATA."""
     source = "DATA" if not isinstance(data, str | PathLike) else str(data)
     source = f"./{source}" if source.startswith("-") else source
-    source = str(Path(source).expanduser()) if source.startswith("~") else source
-    return shlex.join(["twofold", name, source, "--out", "NEW_FOLDER", *map(str, options)])
+    return str(Path(source).expanduser()) if source.startswith("~") else source
 
 
 def as_options(request: Request) -> list[str]:

@@ -1,26 +1,26 @@
 """`reproduce`: one of the papers' tables."""
 
-import math
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from fnmatch import fnmatch
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from twofold.classifier.classifier import load
 from twofold.classifier.insight import Decisions, decisions_on
 from twofold.classifier.result import Result
-from twofold.commands.repeat import as_options
+from twofold.commands.repeat import as_options, as_word
+from twofold.commands.run import Audience
 from twofold.commands.settle import Request
-from twofold.commands.study import names_in, study_in
+from twofold.commands.study import Study, names_in, study_in
 from twofold.commands.trials import Arm, Trial, plan_trials
 from twofold.console import say
 from twofold.data.sources.any_source import Data, read_table
 from twofold.data.table import Table
 from twofold.errors import InputError, listing, require, require_choice
+from twofold.recipes.auto import epochs_between_scores
 from twofold.recipes.files import load_recipe
 from twofold.report.study_files import reproduction_files, write_reproduction
 from twofold.storage import StrPath
@@ -79,24 +79,13 @@ def reproduce(
         if table.startswith("dpl"):
             trials = {name: list(map(_with_curve, each)) for name, each in trials.items()}
         pending = study.pending([trial for row in picked for trial in trials.get(row.name, ())])
-        seconds = study.ranks.first(lambda: study.estimate(pending, at_once))
+        seconds = study.ranks.first(
+            lambda: study.workload.seconds(pending, at_once, study.ranks.count)
+        )
         say(f"Estimated time: {timedelta(seconds=round(seconds))}, for {len(pending)} runs")
         if not estimate:
-            study.run(pending, at_once)
-        found, pictures = {}, {}
-        for row in (row for row in every if row.name in trials):
-            if runs := list(filter(None, study.results(trials[row.name]))):
-                first = trials[row.name][runs[0].recipe.seed]
-                found[row.name] = Finding(
-                    runs, study.cost(first).macs, _departures(row, first, request)
-                )
-                if (
-                    study.ranks.is_first
-                    and not estimate
-                    and (seen := _decisions(first, runs[0], device))
-                ):
-                    pictures[row.name] = seen
-                    found[row.name].remarks.append(f"{seen} at seed {first.recipe.seed}")
+            study.run(pending, at_once, Audience())
+        found, pictures = _findings(study, every, trials, request, None if estimate else device)
         reproduction = Reproduction.of(table, every, found)
         if estimate:
             return replace(reproduction, seconds=seconds)
@@ -105,6 +94,26 @@ def reproduce(
             lambda: write_reproduction(study.out, reproduction, every, found, pictures, command)
         )
         return reproduction
+
+
+def _findings(
+    study: Study,
+    rows: list[Row],
+    trials: dict[str, list[Trial]],
+    request: Request,
+    device: str | None,
+) -> tuple[dict[str, Finding], dict[str, Decisions]]:
+    """Of each row that has finished runs. With a `device`, also what its DPMs decide."""
+    found, pictures = {}, {}
+    for row in (row for row in rows if row.name in trials):
+        if runs := list(filter(None, study.results(trials[row.name]))):
+            first = trials[row.name][runs[0].recipe.seed]
+            macs = study.workload.cost(first).macs
+            found[row.name] = Finding(runs, macs, _departures(row, first, request))
+            if device and study.ranks.is_first and (seen := _decisions(first, runs[0], device)):
+                pictures[row.name] = seen
+                found[row.name].remarks.append(f"{seen} at seed {first.recipe.seed}")
+    return found, pictures
 
 
 def _pick(every: list[Row], rows: str | Sequence[str] | None) -> list[Row]:
@@ -152,10 +161,10 @@ def _recognise(table: Table, names: list[str]) -> str:
 
 
 def _with_curve(trial: Trial) -> Trial:
-    """Score the test split along the way, for the paper's Figure 4, in a tenth of the time."""
+    """Score the test split along the way, for the paper's Figure 4."""
     recipe, stores = trial.recipe, trial.data.stores
     views = len(stores.get("test", ())) * recipe.decoder.view_count
-    every = recipe.test_every or max(math.ceil(10 * views / (3 * len(stores["train"]))), 1)
+    every = recipe.test_every or epochs_between_scores(views, len(stores["train"]))
     return replace(trial, recipe=replace(recipe, test_every=every))
 
 
@@ -196,7 +205,7 @@ def _command(
 ) -> str:
     words = ["twofold", "reproduce", table, "--out", "NEW_FOLDER", "--seeds", str(seeds)]
     for source in data if isinstance(data, list) else [data] * (data is not None):
-        words += ["--data", str(source) if isinstance(source, str | PathLike) else "DATA"]
+        words += ["--data", as_word(source)]
     words += ["--dataset", dataset] if dataset else []
     words += ["--rows", ",".join(names_in(rows))] if rows else []
     return shlex.join([*words, *as_options(request)])

@@ -10,6 +10,7 @@ from twofold.classifier.metrics import Answers
 from twofold.classifier.scoring import Score
 from twofold.commands.introduction import describe_training, introduction
 from twofold.commands.learner import Learner
+from twofold.commands.run_scores import Scores
 from twofold.data.overlaps import (
     across_splits,
     find_copies,
@@ -36,13 +37,12 @@ def write_report(
     folder: RunFolder,
     learner: Learner,
     history: History,
-    score: Score | None,
-    answers: Answers | None,
+    scores: Scores,
     margins: tuple[Tensor, Tensor],
     command: str,
 ) -> None:
-    """`answers` are the saved model's, on the split of `score`."""
-    curves = {"run": [history]}
+    score, curves = scores.test or scores.validation, {"run": [history]}
+    answers = scores.answers.get(score.split) if score else None
     keys = [k for k in ("validation_accuracy", "test_accuracy") if plots.has_curve(curves, k)]
     seconds = sum(entry["train_seconds"] for entry in history)
     training = f"{describe_training(learner)}; {seconds:,.0f} s of steps"

@@ -16,7 +16,6 @@ from twofold.errors import memory_checked
 from twofold.recipes.files import load_recipe
 from twofold.recipes.recipe import Recipe
 from twofold.storage import StrPath, read_json
-from twofold.training.board import Board
 from twofold.training.hardware import Hardware
 from twofold.training.ranks import Ranks, joined
 from twofold.training.run_folder import RunFolder
@@ -64,17 +63,15 @@ def train(
     named |= {"per_class": per_class, "pretrained": pretrained, "refit": refit}
     request = Request.of(recipe, settings, effort, minutes, **named)
     folder, deadline = RunFolder(out), minutes and time.monotonic() + 60 * minutes
-    board = Board(folder.board) if tensorboard else None
     command = repeating_command("train", data, "--recipe", folder.recipe) if report else None
+    audience = Audience(on_epoch, tensorboard, command)
     with ExitStack() as stack:
         stack.enter_context(silenced(quiet))
         stack.enter_context(memory_checked(FOR_WANT_OF_MEMORY))
         ranks = stack.enter_context(joined(Hardware.choose(device).device))
-        if board:
-            stack.callback(board.close)
         saved = ranks.first(lambda: _claim(stack, folder, ranks, resume, overwrite))
         samples, settled, hardware = _prepare(data, request, folder, saved, device, memory, ranks)
-        run = Run(folder, samples, settled, hardware, ranks, Audience(on_epoch, board, command))
+        run = Run(folder, samples, settled, hardware, audience, ranks)
         if saved:
             ranks.first(lambda: folder.require_same(run.recipe, samples.record))
         if not (saved and ranks.first(lambda: folder.is_complete)):

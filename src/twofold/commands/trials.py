@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from twofold.classifier.result import Result
-from twofold.commands.run import Run
+from twofold.commands.run import Audience, Run
 from twofold.commands.run_data import RunData
 from twofold.commands.settle import choose_views, settle_recipe
 from twofold.console import silenced
@@ -54,16 +54,18 @@ class Trial:
     def result(self) -> Result | None:
         return Result.read(self.folder) if self.folder.is_complete else None
 
-    def job(self, advance: Callable[[float], None], overwrite: bool) -> Job[None]:
+    def job(
+        self, advance: Callable[[float], None], overwrite: bool, audience: Audience
+    ) -> Job[None]:
         """Train, or go on training. `advance` is given shares of the run."""
         folder, epochs = self.folder, self.recipe.epochs * (1 + self.recipe.refit)
         if self.hardware.device.type == "cuda":
             gc.collect()  # earlier runs' graphs are in cycles, and hold the card's memory
         with folder.claimed(resume=not overwrite, overwrite=overwrite):
-            run = Run(folder, self.data, self.recipe, self.hardware)
+            run = Run(folder, self.data, self.recipe, self.hardware, audience)
             with closing(run.fit(folder.is_begun and not overwrite)) as steps:
                 for number, share in enumerate(steps):
-                    advance((share + len(run.history) * (number == 0)) / epochs)
+                    advance((share + len(run.files.history) * (number == 0)) / epochs)
                     yield share
 
 

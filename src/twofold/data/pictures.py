@@ -29,7 +29,8 @@ def read_picture(content: Content, least_side: int) -> tuple[Image.Image, tuple[
         image.draft(None, (least_side, least_side))  # a JPEG decodes much faster at a fraction
         image.load()
         with suppress(Exception):  # a viewer shows a picture whose EXIF block is broken
-            ImageOps.exif_transpose(image, in_place=True)
+            if image.info:  # looking for none takes a tenth of a thumbnail's time
+                ImageOps.exif_transpose(image, in_place=True)
         height, width = sides if image.height <= image.width else sides[::-1]
         return as_seen(image), (height, width)
 

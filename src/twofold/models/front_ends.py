@@ -28,9 +28,13 @@ class FrontEnd(nn.Module):
 
     def power(self, waves: Tensor) -> Tensor:
         """`(batch, frequencies, frames)`."""
+        return self._squares(waves).sum(3).mT
+
+    def _squares(self, waves: Tensor) -> Tensor:
+        """`(batch, frames, frequencies, 2)`: of real and imaginary parts, as they lie in memory."""
         size = len(self.window)
         spectra = torch.stft(waves, size, self.hop, window=self.window, return_complex=True)
-        return spectra.real.square() + spectra.imag.square()
+        return torch.view_as_real(spectra).transpose(1, 2).square()
 
     def finish(self, power: Tensor) -> Tensor:
         maps = self.compress(power)
@@ -79,7 +83,7 @@ class LogMel(FrontEnd):
         self.register_buffer("filters", rising.minimum(falling).clamp_min(0), persistent=False)
 
     def power(self, waves: Tensor) -> Tensor:
-        return self.filters @ super().power(waves)
+        return (self._squares(waves).flatten(2) @ self.filters.T.repeat_interleave(2, 0)).mT
 
     def compress(self, power: Tensor) -> Tensor:
         peak = power.amax((1, 2), keepdim=True).clamp_min(1e-30)

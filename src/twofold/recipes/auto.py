@@ -63,10 +63,9 @@ class Choice:
         kept = self._cost(recipe.decoder.input_shape).activation_bytes
         fitting = self.memory / kept / (recipe.tune.share if recipe.tune.views else 1)
         batch_size = _power_of_two(max(min(recipe.batch_size, fitting), 2))
-        # Scoring the validation split may take about a tenth of the time.
-        trained = 3 * recipe.tune.share * self.data.count
-        every = math.ceil(10 * self.data.validation_count * recipe.decoder.view_count / trained)
-        return replace(recipe, batch_size=batch_size, balance=True, validate_every=max(every, 1))
+        views = self.data.validation_count * recipe.decoder.view_count
+        every = epochs_between_scores(views, recipe.tune.share * self.data.count)
+        return replace(recipe, batch_size=batch_size, balance=True, validate_every=every)
 
     def within(self, macs: float) -> str | Recipe:
         """The recipe of the most effort of which a shortened run fits in so much arithmetic."""
@@ -152,9 +151,8 @@ class Choice:
 
     def _scratch(self) -> Recipe:
         data, architecture = self.data, self.architecture
-        least = (
-            24 if self.name in ARCHITECTURES else 80
-        )  # the libraries' models halve it five times
+        # The libraries' models halve the side five times.
+        least = 24 if self.name in ARCHITECTURES else 80
         side = min(max(data.side, least), max(architecture.size[0], THUMBNAIL), 128)
         channels = architecture.channels_for(1 if data.is_grey else 3)
         framing = Framing(size=self._size(side, 1 if side <= THUMBNAIL else 8), channels=channels)
@@ -225,6 +223,11 @@ class Choice:
                     f"{self.name} does not take this data, as {shape[1]}x{shape[2]} ({error}); "
                     "choose another model"
                 ) from error
+
+
+def epochs_between_scores(views: int, trained: float) -> int:
+    """So that scoring takes about a tenth of the time. A step costs three forward passes."""
+    return max(math.ceil(10 * views / (3 * trained)), 1)
 
 
 def _power_of_two(most: float) -> int:

@@ -1,21 +1,18 @@
 """A run's history for TensorBoard."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from twofold.errors import InputError
-
 
 class Board:
-    def __init__(self, folder: Path) -> None:
-        if find_spec("tensorboard") is None:
-            raise InputError("--tensorboard needs that package: pip install tensorboard")
-        self.folder = folder
+    def __init__(self, folder: Path, is_wanted: bool) -> None:
+        self.folder, self.is_wanted = folder, is_wanted
         self._writer: Any = None
 
     def log(self, step: int, entry: dict[str, Any]) -> None:
         """The first entry hides what an earlier start logged from that step on."""
+        if not self.is_wanted:
+            return
         from torch.utils.tensorboard import SummaryWriter
 
         self._writer = self._writer or SummaryWriter(str(self.folder), purge_step=step)

@@ -1,9 +1,8 @@
 """Bringing batches to the device, and making the inputs of a training step from them."""
 
-import copy
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
+from itertools import repeat
 
 import numpy as np
 import torch
@@ -42,27 +41,34 @@ class Feed:
 
     def batches(self, batches: list[Tensor], chance: Tensor, epoch: int) -> Iterator[Tensor]:
         """Each batch of rows' samples. `chance` has one row a sample, in the batches' order."""
+        return self._samples(batches, chance, self.augmentation)
+
+    def inputs(self, samples: Tensor, chance: Tensor) -> Tensor:
+        """What the model takes. This is part of the step."""
+        return self._inputs(samples, chance, self.augmentation)
+
+    def look(self, rows: Tensor, size: int, seed: int = 0, view: int = 0) -> Iterator[Tensor]:
+        """The inputs of these rows, in batches of `size`. View 0 is not augmented."""
+        augmentation = self.augmentation if view else Augmentation()
+        chance = self.chance(rows, seed, view) if view else torch.full((len(rows), 5), 0.5)
+        chance[:, 0] = 1 - view % 2
+        samples = self._samples(list(rows.split(size)), chance, augmentation)
+        chances = self.hardware.send(chance).split(size)
+        return map(self._inputs, samples, chances, repeat(augmentation))
+
+    def _samples(
+        self, batches: list[Tensor], chance: Tensor, augmentation: Augmentation
+    ) -> Iterator[Tensor]:
         sizes, send = list(map(len, batches)), self.hardware.send
         if self.block is None or self.store.places is None:
-            places = self.batcher.places(self.augmentation, chance).split(sizes)
+            places = self.batcher.places(augmentation, chance).split(sizes)
             return map(send, self.store.windows(batches, places, self.hardware.ahead))
         rows = send(self.store.places[torch.cat(batches)])
         return (self.block.index_select(0, part) for part in rows.split(sizes))
 
-    def inputs(self, samples: Tensor, chance: Tensor) -> Tensor:
-        """What the model takes. This is part of the step."""
-        inputs = self.batcher.augment(samples, self.augmentation, chance)
+    def _inputs(self, samples: Tensor, chance: Tensor, augmentation: Augmentation) -> Tensor:
+        inputs = self.batcher.augment(samples, augmentation, chance)
         return inputs.contiguous(memory_format=self.hardware.layout)
-
-    def look(self, rows: Tensor, size: int, seed: int = 0, view: int = 0) -> Iterator[Tensor]:
-        """The inputs of these rows, in batches of `size`. View 0 is not augmented."""
-        augmentation = replace(self.augmentation, alternate=False) if view else Augmentation()
-        feed = copy.copy(self)
-        feed.augmentation = augmentation
-        chance = feed.chance(rows, seed, view) if view else torch.full((len(rows), 5), 0.5)
-        chance[:, 0] = 1 - view % 2
-        samples = Feed.batches(feed, list(rows.split(size)), chance, view)
-        return map(feed.inputs, samples, self.hardware.send(chance).split(size))
 
 
 class CachedFeed(Feed):

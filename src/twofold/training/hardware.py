@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from twofold.errors import InputError, require_choice
 from twofold.recipes.recipe import Precision
+from twofold.training.inference import inference_weights
 
 
 @dataclass(frozen=True)
@@ -83,16 +84,12 @@ class Hardware:
         return max(pixels // math.prod(input_shape[1:]), 8)
 
     def for_inference(self, model: nn.Module) -> Callable[[Tensor], Any]:
-        """The model with its present weights, cast once where autocast would for every batch."""
-        cast = {
-            name: weight.detach().to(self.dtype)
-            for name, weight in model.named_parameters()
-            if _can_be_cast(name, model.get_submodule(name.rpartition(".")[0]))
-        }
+        """The model with its present weights, in the form that runs fastest without gradients."""
+        weights = inference_weights(model, self.dtype)
 
         def run(inputs: Tensor) -> Any:
             with torch.no_grad(), self.autocast():
-                return torch.func.functional_call(model, cast, (inputs,), tie_weights=False)
+                return torch.func.functional_call(model, weights, (inputs,), tie_weights=False)
 
         return run
 
@@ -112,13 +109,6 @@ def kernel_search(enabled: bool) -> Iterator[None]:
         yield
     finally:
         torch.backends.cudnn.benchmark = before
-
-
-def _can_be_cast(name: str, layer: nn.Module) -> bool:
-    if name.endswith(".gamma"):  # a block's scale, which would widen all that follows
-        return True
-    is_plain = type(layer).__module__.startswith(("torch", "twofold")) and "decision" not in name
-    return is_plain and isinstance(layer, nn.Conv2d | nn.Linear)
 
 
 def _choose_device(name: str) -> torch.device:
