@@ -1,9 +1,10 @@
 """The GPU tests, and then training speed on one card beside the literal implementations.
 
-    python benchmarks/gpu.py [--networks ...] [--contenders ...]
+    python benchmarks/gpu.py [--networks ...] [--contenders ...] [--cifar DATA --airbench CHECKOUT]
 
 It needs about 50 GB on the card, and no data: it trains on generated noise in 100 classes, so that
-`dpn-cifar` splits its batches. All contenders compile at once, and then take turns.
+`dpn-cifar` splits its batches. All contenders compile at once, and then take turns. With
+`--cifar`, `speedrun.py` follows on that data.
 """
 
 import argparse
@@ -41,6 +42,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--networks", nargs="+", choices=RACES, default=list(RACES))
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    parser.add_argument("--cifar")
+    parser.add_argument("--airbench")
     arguments = parser.parse_args()
     chosen = {*arguments.contenders, "twofold"}
     with tempfile.TemporaryDirectory() as root:
@@ -63,6 +66,10 @@ def main():
             contender.run_epoch()
         for network, field in fields.items():
             print_table(network, race(field, rounds=3))
+    if arguments.cifar:
+        peer = ["--airbench", arguments.airbench] if arguments.airbench else []
+        speedrun = [sys.executable, Path(__file__).with_name("speedrun.py"), arguments.cifar, *peer]
+        status |= subprocess.run(speedrun).returncode
     sys.exit(status)
 
 

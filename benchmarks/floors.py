@@ -1,0 +1,163 @@
+"""The floors of `features.py`: the least that a script on the same libraries would have to do.
+
+Each returns seconds. Passes through a network are timed on a few batches of noise, and scaled to
+their number, at the precision, layout and allocator settings that twofold uses.
+"""
+
+import io
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+
+def once(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def usual(work):
+    work()
+    times = [once(work) for _ in range(3)]
+    while sum(times) < 0.5:
+        times.append(once(work))
+    return statistics.median(times)
+
+
+def files_in(folder):
+    return sorted(file for file in Path(folder).rglob("*") if file.is_file())
+
+
+def decoding(data, size=None):
+    """Every file decoded, and a picture scaled to `size`, on one thread or two as is faster."""
+    import soundfile
+    from PIL import Image
+
+    def read(file):
+        if file.suffix == ".wav":
+            return soundfile.read(file, dtype="float32")
+        with Image.open(file) as image:
+            image.draft(None, size or (1, 1))
+            return image.resize(size) if size else image.load() and None
+
+    files = files_in(data)
+    with ThreadPoolExecutor(2) as pool:
+        return min(once(lambda: list(map(read, files))), once(lambda: list(pool.map(read, files))))
+
+
+class Network:
+    """A run's model without the methods. `building` is the time to make it and load weights."""
+
+    def __init__(self, run):
+        import torch
+
+        import twofold
+        from twofold.commands.build import build_objective
+        from twofold.training.hardware import Hardware
+
+        self.recipe = recipe = twofold.load_recipe(Path(run, "recipe.toml"))
+        self.hardware, self.shape = Hardware.choose("cpu"), recipe.decoder.input_shape
+        self.size = None if recipe.sound else self.shape[:0:-1]
+        options = {"channels": self.shape[0], "pretrained": recipe.pretrained}
+        self.building = once(lambda: twofold.create_model(recipe.model, 5, **options))
+        objective, self.front, _ = build_objective(replace(recipe, method="plain"), 5)
+        self.model = objective.model.to(memory_format=torch.channels_last)
+
+    def noise(self, count):
+        import torch
+
+        return torch.randn(count, *self.shape).contiguous(memory_format=torch.channels_last)
+
+    def forward(self, count, run=None):
+        import torch
+
+        inputs, run = self.noise(self.hardware.batch_for(self.shape)), run or self.model
+        if sound := self.recipe.sound:
+            inputs = torch.randn(len(inputs), sound.length)
+            front_end, backbone = sound.build_front_end(), run
+
+            def run(waves):
+                return backbone(front_end(waves).contiguous(memory_format=torch.channels_last))
+
+        self.model.eval()
+        with torch.no_grad(), self.hardware.tuned(), self.hardware.autocast():
+            return usual(lambda: run(inputs)) * count / len(inputs)
+
+    def training(self, count):
+        import torch
+
+        recipe, inputs, run = self.recipe, self.noise(self.recipe.batch_size), self.model
+        seconds, made = 0, []
+        if views := recipe.tune.views:
+            seconds = self.forward(views * count, self.front.outputs)
+            with self.hardware.autocast():
+                inputs, run = self.front.outputs(inputs), self.front.resume
+        weights = [weight for weight in self.model.train().parameters() if weight.requires_grad]
+        seconds += once(lambda: made.append(torch.optim.AdamW(weights, 1e-5, fused=True)))
+        labels = torch.zeros(len(inputs), dtype=torch.int64)
+
+        def step():
+            with self.hardware.autocast():
+                outputs = run(inputs)
+            parts = outputs if isinstance(outputs, tuple) else [outputs]
+            sum(torch.nn.functional.cross_entropy(part, labels) for part in parts).backward()
+            made[0].step()
+            made[0].zero_grad()
+
+        with self.hardware.tuned():
+            return seconds + usual(step) * recipe.epochs * count / len(inputs)
+
+    def scoring(self, data):
+        return self.forward(len(files_in(data)) * self.recipe.decoder.view_count)
+
+
+def predicting(run, data):
+    """Loading, decoding, and a forward pass for each view."""
+    network = Network(run)
+    return network.building + decoding(data, network.size) + network.scoring(data)
+
+
+def training(run, data, runs=1):
+    """Loading, decoding once, and the bare steps and forward passes of so many such runs."""
+    network = Network(run)
+    each = network.training(len(files_in(Path(data, "train"))))
+    each += network.building + network.scoring(Path(data, "test"))
+    return decoding(data, network.size) + runs * each
+
+
+def comparing(study, data):
+    runs = sorted(Path(study, "runs").iterdir())
+    return training(runs[0], data, len(runs))
+
+
+def exporting(run):
+    """torch's exporter on the bare network, unchecked."""
+    import torch
+
+    network = Network(run)
+    model, example = network.model.eval(), (network.noise(2).contiguous(),)
+    options = {"dynamic_shapes": ({0: "batch"},), "verbose": False}
+    return network.building + once(
+        lambda: torch.onnx.export(model, example, **options).model_proto.SerializeToString()
+    )
+
+
+def reporting(run):
+    """Three plain plots, and a forward pass for each of the twelve heat maps."""
+
+    def draw():
+        from matplotlib.figure import Figure
+
+        for _ in range(3):
+            figure = Figure((4.4, 3))
+            figure.subplots().plot(range(10))
+            figure.savefig(io.BytesIO(), dpi=170)
+
+    return once(draw) + Network(run).forward(12)
+
+
+def attaching(model, example):
+    """The one forward pass that shows a model's structure."""
+    return once(lambda: model(example))
