@@ -94,7 +94,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: object = Non
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
     """The tensors and the notes of `write_tensors`."""
     with reading(path), safe_open(path, "pt") as file:
-        tensors = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         return tensors, json.loads((file.metadata() or {}).get("notes", "null"))
 
 
