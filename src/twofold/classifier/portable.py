@@ -22,7 +22,9 @@ class Portable(nn.Module):
         decoder, preprocessing = self.description.decoder, self.description.preprocessing
         if isinstance(decoder, Sound):
             views = _windows(samples, decoder)
-            weights = views.std(2, correction=0, keepdim=True) + 1e-9
+            weights = (views - views.mean(2, keepdim=True)).square().mean(
+                2, keepdim=True
+            ).sqrt() + 1e-9
         else:
             assert preprocessing
             mean, std = torch.tensor([preprocessing.mean, preprocessing.std])[:, :, None, None]

@@ -38,8 +38,10 @@ class FrontEnd(nn.Module):
 
     def finish(self, power: Tensor) -> Tensor:
         maps = self.compress(power)
-        std, mean = torch.std_mean(maps, (1, 2), keepdim=True)
-        maps = (maps - mean) / std.clamp_min(1e-10)  # silence stays zero
+        maps = maps - maps.mean((1, 2), keepdim=True)
+        # Not torch.std, which is slower, and which torch 2.9 cannot export.
+        variance = maps.square().sum((1, 2), keepdim=True) / (maps.shape[1] * maps.shape[2] - 1)
+        maps = maps / variance.sqrt().clamp_min(1e-10)  # silence stays zero
         return maps[:, None].expand(-1, self.channels, -1, -1)
 
     def compress(self, power: Tensor) -> Tensor:
