@@ -1,5 +1,6 @@
 import copy
 import pickle
+import warnings
 
 import pytest
 import torch
@@ -130,3 +131,14 @@ def test_a_copy_made_after_a_step_trains_alone_and_alike(duplicate):
     assert all(weight.grad is None for weight in objective.parameters())
     objective(*batch, mix).loss.backward()
     assert_close(gradients(twin), gradients(objective))
+
+
+def test_modules_that_would_die_are_named_unless_the_settings_are_chosen():
+    def attach(**options):
+        twofold.attach_(twofold.create_model("cifar-resnet20"), torch.zeros(2, 3, 8, 8), **options)
+
+    with pytest.warns(UserWarning, match="and 3 more one or two hidden units"):
+        attach(dpm=True)
+    with warnings.catch_warnings(action="error"):
+        attach(dpm=twofold.DPM(min_hidden=8))
+        attach(dpm=True, init="paper")

@@ -100,3 +100,28 @@ def test_unsure_samples_among_sure_ones_get_their_own_exact_answers(trained):
     assert 20 < (unsure := exact < 0.9).sum() < 280
     assert mixed[unsure] == pytest.approx(exact[unsure], abs=1e-3)
     assert mixed == pytest.approx(exact, abs=0.02)
+
+
+def test_a_tilde_means_home_in_every_path(digits, tmp_path, monkeypatch):
+    home = shutil.copytree(digits, tmp_path / "home" / "data").parent
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.chdir(tmp_path)
+    (home / "mine.toml").write_text('model = "lenet5"\nepochs = 1')
+    result = train("~/data", "~/run", recipe="~/mine.toml", method="dpm")
+    assert twofold.evaluate("~/run", "~/data").accuracy == result.test.accuracy
+    assert twofold.predict(result, "~/data/test/0/020.png")[0].error is None
+    twofold.decisions("~/run", "~/data", "~/seen.png")
+    twofold.compare("~/data", "~/study", methods="plain", seeds=1, recipe="~/mine.toml")
+    assert {p.name for p in home.iterdir()} == {"data", "mine.toml", "run", "seen.png", "study"}
+    assert list(tmp_path.iterdir()) == [home]
+    shutil.copy(digits / "test/0/020.png", "~draft.png")
+    assert twofold.predict(result, "~draft.png")[0].error is None
+
+
+def test_python_mistakes_name_their_remedy(digits, trained, tmp_path):
+    with refused("must be a path, not a Classifier"):
+        twofold.evaluate(twofold.load(trained), digits)
+    with refused("use twofold.attach_"):
+        train(digits, tmp_path, model=torch.nn.Linear(1, 1))
+    with refused("is timm/resnet18"):
+        train(digits, tmp_path, model="resnet18")

@@ -4,9 +4,11 @@ import json
 import os
 import pty
 import re
+import shutil
 import subprocess
 import sys
 
+import twofold
 from twofold import console
 
 from helpers import write_digits
@@ -74,3 +76,21 @@ def test_the_demo_is_a_comparison_beside_the_papers(command):
     assert re.search("^dpl (is better than|against) plain", out, re.M)
     assert "4,700 test samples" in out
     assert "85.95 and 90.33" in out
+
+
+def test_version_and_short_help(command):
+    assert command("--version")[:2] == (0, f"twofold {twofold.__version__}\n")
+    assert "--effort" in command("train", "-h")[1]
+
+
+def test_a_wrong_run_is_told_from_a_missing_one_and_a_near_one_is_named(command, trained, tmp_path):
+    run = shutil.copytree(trained.out, tmp_path / "a")
+    faults = {
+        tmp_path: "holds no",
+        tmp_path / "b": "does not exist",
+        run / "model.json": "is a file",
+    }
+    for given, fault in faults.items():
+        status = command("predict", given, "new.png")[0]
+        assert f"{given} {fault}" in status
+        assert status.endswith(f"such as {run}")

@@ -38,6 +38,7 @@ def workplace(digits, trained, tmp_path, monkeypatch):
         Image.fromarray(sample_digits()[1, 99]).save(name)
     Path("list.csv").write_text("new.png\n")
     write_tones(Path("CLIPS"), range(10))
+    shutil.copy("CLIPS/low/002.wav", "new.wav")
 
     def shorten(name, function, change):
         module = import_module(f"twofold.commands.{name}")

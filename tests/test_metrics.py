@@ -132,4 +132,4 @@ def test_a_validation_split_that_calibrates_says_so_unless_the_subset_forbids_it
     assert "60 validation samples, which also chose the temperature" in str(run.validation)
     subset = train(data, tmp_path / "subset", settings=CALIBRATED, per_class=15)
     assert twofold.load(subset.out).description.temperature.split == "train"
-    assert "chose nothing" in twofold.evaluate(subset.out, data).details()
+    assert "no part in training or tuning" in twofold.evaluate(subset.out, data).details()

@@ -128,3 +128,21 @@ def test_overlaps_in_given_splits_are_reported_with_the_score(tmp_path):
     rows = [f"{s}/{c}/00{n}.png,{c},{s},me" for s, n in (("train", 0), ("val", 6)) for c in "01"]
     (tmp_path / "list.csv").write_text("\n".join(["path,label,split,speaker", *rows]))
     assert train(tmp_path / "list.csv", tmp_path / ".other").validation.shared_groups == 1
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize("seed", range(5))
+def test_by_content_a_split_survives_mended_labels_and_new_names(seed, grouped):
+    def held_out(labels, order, seed=seed):
+        samples = [Sample(n, labels[n], group=f"g{n // 8}" * grouped) for n in order]
+        table = choose_splits(Table("image", samples), order, Selection(by_content=True), seed)
+        return {sample.item for sample in table.samples if sample.split == "test"}
+
+    labels, order = ["abcd"[n % 4] for n in range(200)], list(range(200))
+    before = held_out(labels, order)
+    assert Counter(labels[n] for n in before) == dict.fromkeys("abcd", 10)
+    assert held_out(labels, order[::-1]) == before
+    assert len(held_out(labels, order, seed + 1) & before) <= 24
+    for n in sorted(set(order) - before)[:3]:
+        labels[n] = "d"
+    assert len(held_out(labels, order) - before) <= (0 if grouped else 2)

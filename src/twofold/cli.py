@@ -15,7 +15,7 @@ from typer import Argument, Option
 import twofold
 from twofold import options as o
 from twofold.errors import InputError, TwofoldError
-from twofold.output import json_line, print_predictions, print_table
+from twofold.output import json_line, print_predictions, print_table, saved_in
 from twofold.signals import leave
 
 app = typer.Typer(
@@ -24,7 +24,15 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["--help", "-h"]},
 )
+
+
+@app.callback(invoke_without_command=True)
+def about(version: Annotated[bool, Option("--version", help="Print the version.")] = False) -> None:
+    if version:
+        print(f"twofold {twofold.__version__}")
+        raise typer.Exit
 
 
 @app.command()
@@ -65,9 +73,7 @@ def train(
     quiet: o.Quiet = False,
 ) -> None:
     """Train a classifier. By default all is chosen from the data; options override their part."""
-    result = twofold.train(**_arguments(locals()))
-    scores = [str(score) for score in (result.validation, result.test) if score]
-    _print_once(*scores or ["no score: the run trained on every sample"], _saved(out, report))
+    _print_once(twofold.train(**_arguments(locals())))
 
 
 @app.command()
@@ -101,7 +107,7 @@ def compare(
 ) -> None:
     """Train methods over paired seeds, and say which differ from plain, and how surely."""
     found = twofold.compare(**_arguments(locals(), "resume", "json"))
-    _print_once(json_line(found) if json else f"{found}\n\n{_saved(out, report)}")
+    _print_once(json_line(found) if json else f"{found}\n\n{saved_in(out, report)}")
 
 
 @app.command()
@@ -238,14 +244,10 @@ def _arguments(options: dict[str, Any], *others: str) -> dict[str, Any]:
     return kept | {"settings": o.parse_settings(options["settings"])}
 
 
-def _saved(out: Path, report: bool) -> str:
-    return f"saved in {out}" + f"; open {out / 'report.html'}" * report
-
-
-def _print_once(*lines: str) -> None:
+def _print_once(result: object) -> None:
     """Under torchrun, every process has the result."""
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ["RANK"] == "0":
-        print(*lines, sep="\n")
+        print(result)
 
 
 def main() -> None:

@@ -6,10 +6,18 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 _FORMULA = re.compile(r"(?![-+]?[\d.]+(?:e[-+]?\d+)?\Z)\s*[-+=@]")
+
+
+class Shown:
+    """A result that a notebook shows as it prints."""
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(str(self))
 
 
 def json_line(result: Any) -> str:
@@ -36,6 +44,10 @@ def print_predictions(predictions: Iterable[Any], as_json: bool, top: int | None
         sys.stdout.write(csv_text([*header, [each.path, *cells, each.error or ""]]))
         header = []
     return failed
+
+
+def saved_in(out: Path, has_report: bool) -> str:
+    return f"saved in {out}" + f"; open {out / 'report.html'}" * has_report
 
 
 def percent(share: float | None) -> str:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import chain
-from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_type_hints
 
@@ -21,9 +20,8 @@ from twofold.errors import InputError, WriteError, describe_unknown
 from twofold.output import csv_text
 
 Settings = TypeVar("Settings")
-StrPath = str | PathLike[str]
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """Of the run folder as a whole. Each version only adds keys and files to the one before."""
 
 STRICT = {"extra": "forbid", "strict": True, "allow_inf_nan": False}

@@ -18,11 +18,11 @@ from twofold.data.batches import ImageBatcher
 from twofold.data.inputs import each_input
 from twofold.data.sound_batches import SoundBatcher
 from twofold.data.store import decode_each
-from twofold.errors import InputError, require
+from twofold.errors import InputError, listing, require
 from twofold.methods.outputs import all_logits
 from twofold.models.layers import chain
+from twofold.paths import StrPath
 from twofold.storage import (
-    StrPath,
     check_version,
     from_plain,
     read_json,
@@ -67,6 +67,9 @@ class Classifier:
             self.batcher = SoundBatcher(description.sound.build_front_end())
             self.model = chain(front_end=self.batcher.front_end, backbone=backbone)
         hardware.place_(self.model)
+
+    def __repr__(self) -> str:
+        return f"<Classifier: {self.description.architecture}, of {listing(self.classes)}>"
 
     def predict(
         self,
@@ -173,9 +176,7 @@ class Classifier:
 def load(run: StrPath, *, device: str = "auto", precision: str = "auto") -> Classifier:
     """Open a run folder. It needs only `model.json` and `model.safetensors`, and runs no code."""
     folder = RunFolder(run)
-    if not folder.is_finished:
-        unfinished = "holds an unfinished run; go on with train --resume"
-        raise InputError(f"{run} {unfinished if folder.is_begun else 'holds no model.json'}")
+    folder.require_finished()
     hardware = Hardware.choose(device, precision)
     plain = read_json(folder.description)
     check_version(plain, folder.description)

@@ -17,6 +17,7 @@ from twofold.data.workers import peek
 from twofold.methods.dpm import DecisionHead
 from twofold.methods.outputs import all_logits
 from twofold.methods.probe import probe
+from twofold.output import Shown
 
 DECIDED_SAMPLES = 512
 
@@ -28,7 +29,7 @@ def main_views(classifier: Classifier, store: Store, rows: Sequence[int]) -> NDA
 
 
 @dataclass(frozen=True)
-class Decisions:
+class Decisions(Shown):
     scores: NDArray[np.float32]
     """`(modules, samples, n)`, from the first DPM to the last."""
     labels: list[int]

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from twofold.classifier.scoring import Score
+from twofold.output import Shown, saved_in
 from twofold.recipes.files import load_recipe
 from twofold.recipes.recipe import Recipe
 from twofold.storage import from_plain, read_json
@@ -12,8 +13,11 @@ from twofold.training.run_folder import RunFolder
 
 
 @dataclass(frozen=True)
-class Result:
-    """A finished run. The scores are the last epoch's, and None where there is no such split."""
+class Result(Shown):
+    """A finished run. The scores are the last epoch's, and None where there is no such split.
+
+    It serves as its folder's path: `twofold.load(result)`.
+    """
 
     out: Path
     recipe: Recipe
@@ -22,6 +26,14 @@ class Result:
     history: History = field(repr=False)
     parameters: int | None = None
     """None for runs stored before format version 3."""
+
+    def __fspath__(self) -> str:
+        return str(self.out)
+
+    def __str__(self) -> str:
+        scores = [str(score) for score in (self.validation, self.test) if score]
+        scores = scores or ["no score: the run trained on every sample"]
+        return "\n".join([*scores, saved_in(self.out, RunFolder(self).report.exists())])
 
     @classmethod
     def read(cls, folder: RunFolder) -> "Result":

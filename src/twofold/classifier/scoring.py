@@ -10,7 +10,7 @@ from twofold.classifier import metrics
 from twofold.classifier.metrics import Answers, ClassScore
 from twofold.data.overlaps import find_copies, groups_across_splits, under_two_labels
 from twofold.data.table import Table
-from twofold.output import percent, table_lines
+from twofold.output import Shown, percent, table_lines
 
 MOST_IN_A_PRINTED_MATRIX = 12
 
@@ -24,7 +24,7 @@ _REMARKS = {
 
 
 @dataclass(frozen=True)
-class Score:
+class Score(Shown):
     """Runs stored before format version 3 lack the figures from `interval` on."""
 
     accuracy: float
@@ -80,7 +80,10 @@ class Score:
     def details(self) -> str:
         """Every figure, as `evaluate` prints them."""
         top5 = f", top-5 accuracy {percent(self.top5_accuracy)}" * (self.top5_accuracy is not None)
-        lines = [str(self), *["these samples chose nothing in the run"] * (not self.chose)]
+        lines = [
+            str(self),
+            *["these samples played no part in training or tuning"] * (not self.chose),
+        ]
         lines.append(
             f"balanced accuracy {percent(self.balanced_accuracy)}{top5}, "
             f"calibration error {self.calibration_error:.3f}\n"

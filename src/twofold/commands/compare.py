@@ -4,7 +4,6 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from hashlib import sha256
-from pathlib import Path
 from typing import Any, get_args
 
 from twofold.commands.learner import Learner
@@ -16,12 +15,13 @@ from twofold.commands.trials import Arm, plan_trials
 from twofold.console import say, silenced
 from twofold.data.sources.any_source import Data, read_table
 from twofold.data.table import Table
-from twofold.errors import InputError, require, require_choice
+from twofold.errors import InputError, counted, require, require_choice
 from twofold.methods.controls import BLENDS
+from twofold.paths import StrPath, as_path
 from twofold.recipes.files import load_recipe, to_toml
 from twofold.recipes.recipe import Method, Recipe
 from twofold.report.study_files import COMPARISON_FILES, write_comparison
-from twofold.storage import StrPath, write_whole
+from twofold.storage import write_whole
 from twofold.studies.comparison import BASELINE, Comparison
 from twofold.training.hardware import Hardware
 
@@ -65,14 +65,15 @@ def compare(
         raise InputError("compare takes its methods from --methods")
     first, audience = request.settings.get("seed", 0), Audience(tensorboard=tensorboard)
     require(isinstance(first, int), "seed", first, "a whole number")
-    with study_in(Path(out), COMPARISON_FILES, device, quiet) as study:
+    with study_in(as_path(out, "out"), COMPARISON_FILES, device, quiet) as study:
         table = read_table(data)
         arm = study.ranks.first(lambda: _shared_arm(study, table, request, names, device, memory))
         arms = {name: replace(arm, settings={**arm.settings, "method": name}) for name in names}
         trials = plan_trials(table, arms, range(first, first + seeds), study.out, device, memory)
         every = [trial for each in trials.values() for trial in each]
         pending, (example, *_) = study.pending(every, overwrite), every
-        say(f"Comparing {', '.join(names)}: {example.recipe.model}, {example.recipe.epochs} epochs")
+        epochs_each = counted(example.recipe.epochs, "epoch")
+        say(f"Comparing {', '.join(names)}: {example.recipe.model}, {epochs_each}")
         if len(pending) < len(every):
             say(f"Runs that are done already: {len(every) - len(pending)}")
         study.run(pending, at_once, audience, overwrite)

@@ -1,7 +1,6 @@
 """`decisions`: the DPN paper's Figure 5, for any run with DPMs."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from twofold.classifier.classifier import load
 from twofold.classifier.insight import DECIDED_SAMPLES, Decisions, decisions_on
@@ -12,8 +11,9 @@ from twofold.data.sources.any_source import Data
 from twofold.data.table import class_indices
 from twofold.data.workers import peek
 from twofold.errors import InputError, require
+from twofold.paths import StrPath, as_path
 from twofold.report import plots
-from twofold.storage import StrPath, write_whole
+from twofold.storage import write_whole
 
 
 def decisions(
@@ -21,9 +21,8 @@ def decisions(
 ) -> Decisions:
     """Draw what each DPM decides for 512 samples of `data`'s test split, else of its validation
     split, else of all of it, into a PNG file."""
-    require(
-        Path(file).suffix.lower() == ".png", "the file's name", str(file), "one that ends in .png"
-    )
+    path = as_path(file, "file")
+    require(path.suffix.lower() == ".png", "the file's name", str(file), "one that ends in .png")
     with silenced(quiet):
         classifier = load(run, device=device)
         if not classifier.description.attachments.dpm:
@@ -35,5 +34,5 @@ def decisions(
         loading.account_for_left_out(loaded.table)
     labels = class_indices(loaded.table.samples, classifier.classes)
     found = decisions_on(classifier, loaded.store, labels)
-    write_whole(Path(file), plots.decisions(found))
+    write_whole(path, plots.decisions(found))
     return found

@@ -18,25 +18,29 @@ from twofold.classifier.portable import Portable
 from twofold.console import say, silenced
 from twofold.data.sounds import Sound
 from twofold.errors import InputError, TwofoldError, require
-from twofold.storage import StrPath, write_whole
+from twofold.output import Shown
+from twofold.paths import StrPath, as_path
+from twofold.storage import write_whole
 
 TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
-class Export:
+class Export(Shown):
     path: Path
     input: str
     """`pixels` or `waveform`."""
     checked: int
     difference: float
     """The largest in any probability, between ONNX Runtime and `predict`."""
+    rate: int | None = None
+    """That a waveform must have."""
 
     def __str__(self) -> str:
         return (
             f"saved {self.path} ({self.path.stat().st_size / 1e6:,.1f} MB); on {self.checked} "
             f"generated inputs it agrees with predict within {self.difference:.4f}"
-        )
+        ) + (f". It takes mono float32 at {self.rate:,} Hz" if self.rate else "")
 
 
 def export(run: StrPath, file: StrPath, *, quiet: bool = False) -> Export:
@@ -44,7 +48,7 @@ def export(run: StrPath, file: StrPath, *, quiet: bool = False) -> Export:
 
     Nothing is written unless ONNX Runtime gives what `predict` does, on inputs of several sizes.
     """
-    path = Path(file)
+    path = as_path(file, "file")
     require(path.suffix.lower() == ".onnx", "the file's name", str(path), "one that ends in .onnx")
     if not path.parent.is_dir():
         raise InputError(f"there is no folder {path.parent}")
@@ -60,7 +64,8 @@ def export(run: StrPath, file: StrPath, *, quiet: bool = False) -> Export:
             f"the exported model differs from predict by {difference:.3f}, so it is not saved"
         )
     write_whole(path, content)
-    return Export(path, name, sum(map(len, trials)), difference)
+    sound = classifier.description.sound
+    return Export(path, name, sum(map(len, trials)), difference, sound.rate if sound else None)
 
 
 def _convert(classifier: Classifier, name: str, example: Any) -> bytes:

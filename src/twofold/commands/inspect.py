@@ -22,13 +22,13 @@ from twofold.data.sources.any_source import Data, read_table
 from twofold.data.splits import require_classes
 from twofold.data.table import SPLITS, Kind, Table, class_indices
 from twofold.errors import InputError, listing
-from twofold.output import table_lines
+from twofold.output import Shown, table_lines
 
 _MOST_LINES = 40
 
 
 @dataclass(frozen=True)
-class Inspection:
+class Inspection(Shown):
     """Printing it gives the summary that the command shows."""
 
     kind: Kind

@@ -1,7 +1,7 @@
 """What a run is about to do, in a few lines."""
 
 from twofold.commands.learner import Learner
-from twofold.errors import listing
+from twofold.errors import counted, listing
 from twofold.models.cost import count_parameters
 
 
@@ -40,6 +40,6 @@ def describe_training(learner: Learner) -> str:
     recipe, hardware, count = learner.recipe, learner.hardware, learner.ranks.count
     where = f"{hardware.device} in {hardware.precision}" + f", over {count} processes" * (count > 1)
     return (
-        f"{recipe.epochs} epochs of {recipe.optimizer.name} in batches of {recipe.batch_size}, "
-        f"on {where}, seed {recipe.seed}"
+        f"{counted(recipe.epochs, 'epoch')} of {recipe.optimizer.name} "
+        f"in batches of {recipe.batch_size}, on {where}, seed {recipe.seed}"
     )

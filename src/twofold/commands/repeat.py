@@ -3,10 +3,10 @@
 import json
 import shlex
 from os import PathLike
-from pathlib import Path
 
 from twofold.commands.settle import Request
 from twofold.data.sources.any_source import Data
+from twofold.paths import as_path
 from twofold.recipes.recipe import Recipe
 
 
@@ -17,9 +17,8 @@ def repeating_command(name: str, data: Data, *options: object) -> str:
 
 def as_word(data: Data) -> str:
     """Data from Python has no name, and stands as DATA."""
-    source = "DATA" if not isinstance(data, str | PathLike) else str(data)
-    source = f"./{source}" if source.startswith("-") else source
-    return str(Path(source).expanduser()) if source.startswith("~") else source
+    source = str(as_path(data, "data")) if isinstance(data, str | PathLike) else "DATA"
+    return f"./{source}" if source.startswith("-") else source
 
 
 def as_options(request: Request) -> list[str]:

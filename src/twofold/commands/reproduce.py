@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from fnmatch import fnmatch
-from pathlib import Path
 from typing import Any
 
 from twofold.classifier.classifier import load
@@ -19,11 +18,11 @@ from twofold.commands.trials import Arm, Trial, plan_trials
 from twofold.console import say
 from twofold.data.sources.any_source import Data, read_table
 from twofold.data.table import Table
-from twofold.errors import InputError, listing, require, require_choice
+from twofold.errors import InputError, counted, listing, require, require_choice
+from twofold.paths import StrPath, as_path
 from twofold.recipes.auto import epochs_between_scores
 from twofold.recipes.files import load_recipe
 from twofold.report.study_files import reproduction_files, write_reproduction
-from twofold.storage import StrPath
 from twofold.studies.papers import DATASETS, Row, plain_name, rows_of
 from twofold.studies.reproduction import Finding, Reproduction
 
@@ -66,7 +65,7 @@ def reproduce(
         raise InputError(f"each row has its own {listing(sorted(fixed))}; use compare to vary that")
     require(estimate or out is not None, "out", out, "a folder")
     with study_in(
-        Path(out or "."), [] if estimate else reproduction_files(table), device, quiet
+        as_path(out or ".", "out"), [] if estimate else reproduction_files(table), device, quiet
     ) as study:
         trials: dict[str, list[Trial]] = {}
         for name, source in _sources(picked, data, dataset).items():
@@ -82,7 +81,8 @@ def reproduce(
         seconds = study.ranks.first(
             lambda: study.workload.seconds(pending, at_once, study.ranks.count)
         )
-        say(f"Estimated time: {timedelta(seconds=round(seconds))}, for {len(pending)} runs")
+        runs = counted(len(pending), "run")
+        say(f"Estimated time: {timedelta(seconds=round(seconds))}, for {runs}")
         if not estimate:
             study.run(pending, at_once, Audience())
         found, pictures = _findings(study, every, trials, request, None if estimate else device)

@@ -11,6 +11,7 @@ from twofold.classifier.scoring import Score
 from twofold.commands.introduction import describe_training, introduction
 from twofold.commands.learner import Learner
 from twofold.commands.run_scores import Scores
+from twofold.console import say
 from twofold.data.overlaps import (
     across_splits,
     find_copies,
@@ -53,6 +54,7 @@ def write_report(
         score=score,
         classes=_shown_classes(score) if score else [],
         temperature=learner.classifier.description.temperature,
+        mixes=learner.objective.dpl is not None,
         curves=[plots.by_epoch(curves, key) for key in ("loss", *keys)],
         answered=_answered(learner, score.split, answers) if score and answers else None,
         doubts=_doubts(folder, learner, *margins),
@@ -104,7 +106,8 @@ def _doubts(folder: RunFolder, learner: Learner, margins: Tensor, rivals: Tensor
         for row, label, rival, margin in zip(*columns, strict=True)
     ]
     write_csv(folder.doubts, ("path", "label", "suggested", "margin"), lines)
-    count = int((margins < 0).sum())
+    if count := int((margins < 0).sum()):
+        say(f"Training labels that may be wrong: {count:,}; see {folder.doubts}")
     shown = exhibits(learner.classifier, store, columns[0][: min(count, SHOWN)])
     return {
         "count": count,

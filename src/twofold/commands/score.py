@@ -17,7 +17,7 @@ from twofold.data.sources.any_source import Data, read_table
 from twofold.data.store import decode_each, reason
 from twofold.data.table import LeftOut, Sample, Table, class_indices
 from twofold.errors import InputError
-from twofold.storage import StrPath
+from twofold.paths import StrPath
 from twofold.training.run_folder import Record, RunFolder
 
 

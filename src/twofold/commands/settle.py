@@ -16,11 +16,11 @@ from twofold.data.table import Table
 from twofold.errors import InputError, require, require_choice
 from twofold.models.architecture import Architecture
 from twofold.models.catalogue import ARCHITECTURES, find_architecture
+from twofold.paths import StrPath
 from twofold.recipes.auto import Choice, Effort
 from twofold.recipes.files import load_recipe, with_settings
 from twofold.recipes.profile import profile
 from twofold.recipes.recipe import Recipe
-from twofold.storage import StrPath
 from twofold.training.hardware import Hardware
 
 _FIXED = "model", "epochs", "pretrained", "data.per_class", "data.holdout", "data.validation"
@@ -39,6 +39,8 @@ class Request:
         minutes = self.minutes
         require_choice("effort", self.effort or "normal", get_args(Effort))
         require(minutes is None or 0 < minutes < math.inf, "minutes", minutes, "above 0")
+        if isinstance(self.settings.get("model"), torch.nn.Module):
+            raise InputError("model must be a name; for your own module, use twofold.attach_")
         if self.effort and not self.is_auto:
             raise InputError(
                 "--effort is for the auto recipe; give another one --epochs or --minutes"

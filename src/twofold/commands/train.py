@@ -13,9 +13,10 @@ from twofold.commands.settle import Request, choose_views, settle_recipe
 from twofold.console import say, silenced
 from twofold.data.sources.any_source import Data, read_table
 from twofold.errors import memory_checked
+from twofold.paths import StrPath
 from twofold.recipes.files import load_recipe
 from twofold.recipes.recipe import Recipe
-from twofold.storage import StrPath, read_json
+from twofold.storage import read_json
 from twofold.training.hardware import Hardware
 from twofold.training.ranks import Ranks, joined
 from twofold.training.run_folder import RunFolder

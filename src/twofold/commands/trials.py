@@ -19,9 +19,9 @@ from twofold.data.loading import MEMORY, Loaded, load
 from twofold.data.splits import wanted
 from twofold.data.table import Table
 from twofold.errors import InputError
+from twofold.paths import StrPath
 from twofold.recipes.files import to_toml
 from twofold.recipes.recipe import Recipe
-from twofold.storage import StrPath
 from twofold.training.hardware import Hardware
 from twofold.training.run_folder import RunFolder
 from twofold.training.turns import Job

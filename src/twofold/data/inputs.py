@@ -19,6 +19,7 @@ from twofold.data.sources.manifest import MANIFEST_SUFFIXES, listed_files
 from twofold.data.store import Decoder
 from twofold.data.table import Kind
 from twofold.errors import InputError, listing
+from twofold.paths import as_path
 
 _FORMS = "a path, a PIL image, an array, (waveform, rate), or a list of those"
 
@@ -43,7 +44,7 @@ def each_input(inputs: Any, decoder: Decoder, rate: int | None = None) -> Iterat
 
 def _things(given: Any, decoder: Decoder, rate: int | None) -> Iterator[tuple[Any, int | None]]:
     if isinstance(given, str | PathLike):
-        yield from ((file, None) for file in list_files(Path(given), decoder.kind))
+        yield from ((file, None) for file in list_files(as_path(given, "an input"), decoder.kind))
     elif isinstance(given, Image.Image):
         yield given, rate
     elif isinstance(given, np.ndarray | Tensor) and given.dtype not in (object, str):
@@ -86,7 +87,7 @@ def list_files(path: Path, kind: Kind) -> list[Path]:
     elif path.exists() or not {"*", "?", "["} & set(str(path)):
         return [path]
     else:
-        matches = map(Path, sorted(glob.glob(str(path.expanduser()), recursive=True)))  # noqa: PTH207
+        matches = map(Path, sorted(glob.glob(str(path), recursive=True)))  # noqa: PTH207
         found = list(dict.fromkeys(f for m in matches for f in (walk(m) if m.is_dir() else [m])))
         if not found:
             raise InputError(f"{path} matches no file")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from twofold.console import say
+from twofold.data.cache import key
 from twofold.data.table import Table
 from twofold.errors import InputError, listing, require, require_positive
 
@@ -26,6 +27,9 @@ class Selection:
     """
     validation: float = 0.0
     """Of data with no validation split, the share of each class that becomes one."""
+    by_content: bool | None = None
+    """Draw those splits by the samples' content, and not by their places in the list. They then
+    stay nearly the same when some samples are relabelled, renamed, added or removed."""
 
     def __post_init__(self) -> None:
         require_positive(self, "per_class")
@@ -52,8 +56,10 @@ def choose_splits(
     """
     require_classes(table)
     by_class, splits = _shuffled(table, seed), [sample.split for sample in table.samples]
-    cluster_of = _clusters(table, fingerprints)
-    share = selection.validation
+    cluster_of, share = _clusters(table, fingerprints), selection.validation
+    luck = [key(seed, each) for each in fingerprints] if selection.by_content else None
+    if luck:
+        by_class = {label: sorted(rows, key=luck.__getitem__) for label, rows in by_class.items()}
 
     def move(rows: Iterable[int], split: str) -> None:
         for row in rows:
@@ -64,7 +70,7 @@ def choose_splits(
     if not table.is_split:
         grouped = any(sample.group for sample in table.samples)
         if selection.holdout and (grouped or not selection.per_class):
-            move(_hold_out(by_class, cluster_of, selection.holdout, seed), "test")
+            move(_hold_out(by_class, cluster_of, selection.holdout, seed, luck), "test")
             share /= 1 if selection.per_class else 1 - selection.holdout
         if selection.per_class:
             chosen = _subset(by_class, selection.per_class)
@@ -75,7 +81,7 @@ def choose_splits(
         if grouped and selection.holdout and "test" not in splits:
             say("No group can be held out without taking all of some class, so there is no test")
     if share and "validation" not in splits:
-        move(_hold_out(by_class, cluster_of, share, seed), "validation")
+        move(_hold_out(by_class, cluster_of, share, seed, luck), "validation")
     pairs = zip(table.samples, splits, strict=True)
     return replace(table, samples=[s if s.split == to else s._replace(split=to) for s, to in pairs])
 
@@ -140,7 +146,11 @@ def _clusters(table: Table, fingerprints: Sequence[int]) -> list[int]:
 
 
 def _hold_out(
-    by_class: dict[str, list[int]], cluster_of: list[int], share: float, seed: int
+    by_class: dict[str, list[int]],
+    cluster_of: list[int],
+    share: float,
+    seed: int,
+    luck: list[int] | None = None,
 ) -> list[int]:
     """Whole clusters that come close to `share` of each class, and leave some of every class."""
     members: dict[int, list[tuple[int, str]]] = defaultdict(list)
@@ -150,7 +160,10 @@ def _hold_out(
     # Every cluster has the same chance whatever its size. Lone samples come last, to fill up.
     tied = [cluster for cluster in members.values() if len(cluster) > 1]
     lone = [cluster for cluster in members.values() if len(cluster) == 1]
-    random.Random(f"{seed} clusters").shuffle(tied)
+    if luck:
+        tied.sort(key=lambda cluster: key(min(luck[row] for row, _ in cluster)))
+    else:
+        random.Random(f"{seed} clusters").shuffle(tied)
     sizes = Counter(label for cluster in tied for _, label in cluster)
     goal = {label: max(round(len(rows) * share), 1) for label, rows in by_class.items()}
     taken: Counter[str] = Counter()

@@ -34,7 +34,7 @@ class DPM:
     reduction: int = 16
     """The hidden layer has `channels // reduction` units."""
     min_hidden: int = 1
-    """A floor on that width. A lone hidden unit starts switched off about half the time."""
+    """A floor on that width. One or two hidden units often die, and then decide nothing."""
     bias: bool = False
     """Whether the decision network has biases."""
     weight: float = 0.1
@@ -52,6 +52,9 @@ class DPM:
         require_positive(self, "reduction", "min_hidden")
         require_not_negative(self, "weight")
 
+    def hidden_width(self, channels: int) -> int:
+        return max(channels // self.reduction, self.min_hidden)
+
 
 class DecisionHead(nn.Module):
     """From a `(batch, channels, height, width)` map to `(batch, n)` decision logits."""
@@ -60,7 +63,7 @@ class DecisionHead(nn.Module):
         super().__init__()
         self.hidden: nn.Linear | None = None
         if settings.layers == 2:
-            width = max(channels // settings.reduction, settings.min_hidden)
+            width = settings.hidden_width(channels)
             self.hidden = nn.Linear(channels, width, bias=settings.bias)
             channels = width
         self.output = nn.Linear(channels, settings.categories, bias=settings.bias)

@@ -83,6 +83,11 @@ def find_architecture(name: str) -> Architecture:
         return timm_architecture(inner)
     if library == "torchvision":
         return torchvision_architecture(inner)
+    if name not in ARCHITECTURES:
+        import timm
+
+        if timm.is_model(name):
+            raise InputError(f"unknown model {name!r}; timm's model of that name is timm/{name}")
     require_choice("model", name, [*ARCHITECTURES, "timm/NAME", "torchvision/NAME"])
     return ARCHITECTURES[name]
 

@@ -13,8 +13,10 @@ import torch
 from twofold.data.batches import Augmentation
 from twofold.data.images import Framing
 from twofold.data.sounds import Sound
+from twofold.data.splits import Selection
 from twofold.errors import InputError
 from twofold.methods.dpl import DPL
+from twofold.methods.dpm import DPM
 from twofold.models.architecture import Architecture
 from twofold.models.catalogue import ARCHITECTURES, create_model, find_architecture
 from twofold.models.cost import Cost, measure_cost
@@ -65,7 +67,14 @@ class Choice:
         batch_size = _power_of_two(max(min(recipe.batch_size, fitting), 2))
         views = self.data.validation_count * recipe.decoder.view_count
         every = epochs_between_scores(views, recipe.tune.share * self.data.count)
-        return replace(recipe, batch_size=batch_size, balance=True, validate_every=every)
+        return replace(
+            recipe,
+            batch_size=batch_size,
+            balance=True,
+            validate_every=every,
+            data=Selection(by_content=True),
+            dpm=DPM(min_hidden=8),  # narrower ones die, and a comparison would test nothing
+        )
 
     def within(self, macs: float) -> str | Recipe:
         """The recipe of the most effort of which a shortened run fits in so much arithmetic."""

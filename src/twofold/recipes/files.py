@@ -8,15 +8,16 @@ from typing import Any
 import tomli_w
 
 from twofold.errors import InputError, describe_unknown
+from twofold.paths import StrPath, as_path
 from twofold.recipes.recipe import Recipe
-from twofold.storage import StrPath, from_plain, reading, to_plain
+from twofold.storage import from_plain, reading, to_plain
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
 
 
 def recipe_text(name: StrPath) -> str:
     """The TOML of a built-in recipe, or of the file `name`."""
-    path = BUILT_IN.get(str(name), Path(name))
+    path = BUILT_IN.get(str(name)) or as_path(name, "recipe")
     if not path.suffix and not path.is_file():
         raise InputError(f"{describe_unknown('recipe', str(name), BUILT_IN)}, or a .toml file")
     with reading(path):

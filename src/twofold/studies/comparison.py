@@ -7,6 +7,8 @@ from typing import Any
 
 from twofold.classifier.result import Result
 from twofold.classifier.scoring import Score
+from twofold.errors import counted
+from twofold.output import Shown
 from twofold.studies.differences import Difference, paired_difference, spread_of
 from twofold.studies.sheet import Sheet, mean_and_spread
 
@@ -32,7 +34,7 @@ class MethodRow:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Shown):
     """Printing it gives what the command shows."""
 
     model: str
@@ -86,7 +88,6 @@ class Comparison:
 
     @property
     def sheet(self) -> Sheet:
-        seeds = f"{len(self.seeds)} seed{'s' * (len(self.seeds) > 1)}"
         header = ["method", "accuracy, % (deviation)", "gain (95% interval)", "verdict"]
         cells = [
             [
@@ -105,7 +106,7 @@ class Comparison:
             "Seconds are a run's, while it shares the hardware; --at-once 1 times each alone.",
             self._advice_in_words(),
         ]
-        title = f"{self.model}, {self.epochs} epochs, {seeds}"
+        title = f"{self.model}, {counted(self.epochs, 'epoch')}, {counted(len(self.seeds), 'seed')}"
         return Sheet(title, verdicts, [*header, "seconds", "parameters"], cells, notes)
 
     @property
@@ -133,10 +134,14 @@ class Comparison:
         return f"Advice: use {self.advice}, which gains {gain} points on the validation split."
 
 
-def flat_difference(difference: Difference | None) -> dict[str, Any]:
-    low, high = (difference and difference.interval) or (None, None)
-    mean, verdict = (difference.mean, difference.verdict) if difference else (None, None)
-    return {"difference": mean, "low": low, "high": high, "verdict": verdict}
+def flat_difference(difference: Difference | None, scale: float = 1) -> dict[str, Any]:
+    if difference is None:
+        return dict.fromkeys(("difference", "low", "high", "verdict"))
+    low, high = (
+        (scale * end for end in difference.interval) if difference.interval else (None, None)
+    )
+    mean = scale * difference.mean
+    return {"difference": mean, "low": low, "high": high, "verdict": difference.verdict}
 
 
 def _advise(rows: Sequence[MethodRow]) -> str | None:

@@ -1,12 +1,13 @@
 """One of the papers' tables, with our figures beside theirs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
 from twofold.classifier.result import Result
 from twofold.classifier.scoring import Score
+from twofold.output import Shown
 from twofold.studies.comparison import flat_difference
 from twofold.studies.differences import Difference, paired_difference, spread_of
 from twofold.studies.papers import TITLES, Figure, Row
@@ -49,7 +50,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Reproduction:
+class Reproduction(Shown):
     """Printing it gives what the command shows."""
 
     table: str
@@ -101,8 +102,8 @@ class Reproduction:
 
     @property
     def records(self) -> list[dict[str, Any]]:
-        """The lines with no nesting, for CSV."""
-        return [asdict(line) | flat_difference(line.difference) for line in self.lines]
+        """The lines with no nesting, for CSV. Gains are in points, as the figures are."""
+        return [vars(line) | flat_difference(line.difference, 100) for line in self.lines]
 
 
 def controls_of(rows: Sequence[Row], found: Mapping[str, Finding]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,10 +11,11 @@ from filelock import FileLock, Timeout
 from torch import Tensor
 
 from twofold.data.table import Table
-from twofold.errors import InputError
+from twofold.errors import InputError, listing
+from twofold.paths import StrPath, as_path
 from twofold.recipes.files import differences, load_recipe, to_toml
 from twofold.recipes.recipe import Recipe
-from twofold.storage import StrPath, partial_of, read_tensors, write_csv, write_tensors, write_whole
+from twofold.storage import partial_of, read_tensors, write_csv, write_tensors, write_whole
 
 
 class Record(NamedTuple):
@@ -30,7 +32,7 @@ class Record(NamedTuple):
 
 class RunFolder:
     def __init__(self, path: StrPath) -> None:
-        self.path = Path(path)
+        self.path = as_path(path, "the run folder")
         self.description = self.path / "model.json"
         self.weights = self.path / "model.safetensors"
         self.checkpoint = self.path / "checkpoint.safetensors"
@@ -67,6 +69,21 @@ class RunFolder:
     def is_begun(self) -> bool:
         """Whether at least one step is saved."""
         return self.is_finished or self.checkpoint.exists()
+
+    def require_finished(self) -> None:
+        if self.is_finished:
+            return
+        if self.is_begun:
+            raise InputError(f"{self.path} holds an unfinished run; go on with train --resume")
+        fault = "holds no model.json" if self.path.is_dir() else "is a file"
+        near = self.path.glob("*") if self.path.is_dir() else self.path.parent.glob("*")
+        runs = [
+            p for p in (self.path.parent, *sorted(islice(near, 1000))) if RunFolder(p).is_finished
+        ]
+        raise InputError(
+            f"{self.path} {fault if self.path.exists() else 'does not exist'}. Give the folder "
+            f"that train wrote first{f', such as {listing(runs, 3)}' if runs else ''}"
+        )
 
     @contextmanager
     def claimed(self, *, resume: bool, overwrite: bool) -> Iterator[None]:

@@ -19,6 +19,7 @@ from twofold.data.sources.parquet import read_parquet
 from twofold.data.sources.speech_commands import read_speech_commands
 from twofold.data.table import SPLITS, Table, split_named
 from twofold.errors import InputError, describe_unknown, listing
+from twofold.paths import as_path
 
 Data = Any
 """A path or a name; `(inputs, labels)`; a torch Dataset; or a mapping from splits to those."""
@@ -42,7 +43,7 @@ def read_table(data: Data) -> Table:
 
 
 def _read_path(data: str | PathLike[str]) -> Table:
-    path = Path(data).expanduser()
+    path = as_path(data, "data")
     if not path.exists():
         if data not in DOWNLOADS:
             close = str(data).lower().replace("-", "").replace("_", "")

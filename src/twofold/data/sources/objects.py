@@ -18,6 +18,7 @@ from twofold.data.items import Member, Spool
 from twofold.data.sources.columns import find_column, require_column
 from twofold.data.table import SPLITS, Kind, LeftOut, Sample, Table, as_label, split_named
 from twofold.errors import InputError, describe_unknown, require
+from twofold.paths import as_path
 from twofold.seeds import seeded_globally
 
 _FORMS = "a path, (images, labels), (waveforms, rate, labels), a Dataset, or a mapping of splits"
@@ -134,7 +135,7 @@ def _item(
     thing: Any, rate: int | None, number: int, spool: Spool | None
 ) -> tuple[Kind | None, Path | Member]:
     if isinstance(thing, str | PathLike):
-        return None, Path(thing)
+        return None, as_path(thing, "a sample")
     convert = partial(as_wav, thing, rate) if rate else partial(as_pixels, thing)
     content = convert()  # now, so that a wrong shape or range is refused before any work
     member = Member("sample", number, spool.keep(content) if spool else convert)
