@@ -5,10 +5,13 @@ their number, at the precision, layout and allocator settings that twofold uses.
 """
 
 import io
+import math
 import statistics
 import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 
 
@@ -30,21 +33,28 @@ def files_in(folder):
     return sorted(file for file in Path(folder).rglob("*") if file.is_file())
 
 
-def decoding(data, size=None):
-    """Every file decoded, and a picture scaled to `size`, on one thread or two as is faster."""
+def decoding(data, size=None, keep=0):
+    """Every file decoded, and a picture scaled to `size`, on one thread or two as is faster.
+    With `keep=None` all are held."""
     import soundfile
     from PIL import Image
 
+    files, held = files_in(data), deque(maxlen=keep)
+
     def read(file):
         if file.suffix == ".wav":
-            return soundfile.read(file, dtype="float32")
+            held.append(soundfile.read(file, dtype="float32"))
+            return
         with Image.open(file) as image:
             image.draft(None, size or (1, 1))
-            return image.resize(size) if size else image.load() and None
+            held.append(image.resize(size) if size else image.load())
 
-    files = files_in(data)
+    def read_all(each):
+        held.clear()
+        return once(lambda: list(each(read, files)))
+
     with ThreadPoolExecutor(2) as pool:
-        return min(once(lambda: list(map(read, files))), once(lambda: list(pool.map(read, files))))
+        return min(read_all(map), read_all(pool.map))
 
 
 class Network:
@@ -89,13 +99,13 @@ class Network:
         import torch
 
         recipe, inputs, run = self.recipe, self.noise(self.recipe.batch_size), self.model
-        seconds, made = 0, []
+        seconds = 0
         if views := recipe.tune.views:
             seconds = self.forward(views * count, self.front.outputs)
             with self.hardware.autocast():
                 inputs, run = self.front.outputs(inputs), self.front.resume
         weights = [weight for weight in self.model.train().parameters() if weight.requires_grad]
-        seconds += once(lambda: made.append(torch.optim.AdamW(weights, 1e-5, fused=True)))
+        optimizer = torch.optim.AdamW(weights, 1e-5, fused=True)
         labels = torch.zeros(len(inputs), dtype=torch.int64)
 
         def step():
@@ -103,8 +113,8 @@ class Network:
                 outputs = run(inputs)
             parts = outputs if isinstance(outputs, tuple) else [outputs]
             sum(torch.nn.functional.cross_entropy(part, labels) for part in parts).backward()
-            made[0].step()
-            made[0].zero_grad()
+            optimizer.step()
+            optimizer.zero_grad()
 
         with self.hardware.tuned():
             return seconds + usual(step) * recipe.epochs * count / len(inputs)
@@ -120,11 +130,17 @@ def predicting(run, data):
 
 
 def training(run, data, runs=1):
-    """Loading, decoding once, and the bare steps and forward passes of so many such runs."""
-    network = Network(run)
+    """Loading, decoding once, and the bare steps and forward passes of so many such runs. Several
+    share the cores out among them."""
+    import torch
+
+    network, cores = Network(run), torch.get_num_threads()
+    seconds = once(lambda: import_module("torch._dynamo"))  # as every optimizer does
+    seconds += decoding(data, network.size, keep=None)
+    torch.set_num_threads(1 if runs > 1 else cores)
     each = network.training(len(files_in(Path(data, "train"))))
     each += network.building + network.scoring(Path(data, "test"))
-    return decoding(data, network.size) + runs * each
+    return seconds + math.ceil(runs / cores) * each
 
 
 def comparing(study, data):

@@ -45,7 +45,7 @@ def main():
     parser.add_argument("--cifar")
     parser.add_argument("--airbench")
     arguments = parser.parse_args()
-    chosen = {*arguments.contenders, "twofold"}
+    chosen, environment = {*arguments.contenders, "twofold"}, dict(os.environ)
     with tempfile.TemporaryDirectory() as root:
         os.environ.setdefault("TORCHINDUCTOR_CACHE_DIR", str(Path(root, "cache")))
         os.environ |= {"TORCHINDUCTOR_COMPILE_THREADS": "4", "OMP_NUM_THREADS": "1"}
@@ -69,7 +69,7 @@ def main():
     if arguments.cifar:
         peer = ["--airbench", arguments.airbench] if arguments.airbench else []
         speedrun = [sys.executable, Path(__file__).with_name("speedrun.py"), arguments.cifar, *peer]
-        status |= subprocess.run(speedrun).returncode
+        status |= subprocess.run(speedrun, env=environment).returncode
     sys.exit(status)
 
 

@@ -26,6 +26,7 @@ from twofold.commands.settle import settle_recipe
 from twofold.data.sources.any_source import read_table
 from twofold.training.hardware import Hardware
 from twofold.training.optimizers import optimizer_tensors
+from twofold.training.plan import Plan
 from twofold.training.turns import finish
 
 GOAL = 0.94
@@ -33,7 +34,7 @@ GOAL = 0.94
 
 def airbench(checkout, data, runs):
     """Each run's accuracy and seconds, as the script itself reports them."""
-    main = runpy.run_path(checkout / "airbench94_muon.py")["main"]
+    main = runpy.run_path(str(checkout / "airbench94_muon.py"))["main"]
     script, reports = main.__globals__, []
     script["print_training_details"] = lambda values, **_: reports.append(values["time_seconds"])
     model = script["CifarNet"]().cuda().to(memory_format=torch.channels_last)
@@ -52,7 +53,8 @@ def airbench(checkout, data, runs):
 @torch.no_grad()
 def start_again_(trainer, seed, classes):
     """In place, so that the compiled and recorded step stays valid."""
-    trainer.recipe = trainer.plan.recipe = recipe = replace(trainer.recipe, seed=seed)
+    trainer.recipe = recipe = replace(trainer.recipe, seed=seed)
+    trainer.plan = Plan(trainer.plan.labels, recipe)
     trainer.model.load_state_dict(build_objective(recipe, classes)[0].model.state_dict())
     for tensor in optimizer_tensors(trainer.optimizer).values():
         tensor.zero_()

@@ -1,3 +1,4 @@
+import signal
 import sys
 
 import hypothesis
@@ -10,6 +11,7 @@ from helpers import train, write_digits, write_tones
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts deaf to it
 
 
 def pytest_runtest_setup(item):

@@ -6,6 +6,7 @@ import os
 import shlex
 import shutil
 import signal
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -169,3 +170,16 @@ def test_each_run_can_log_to_tensorboard(digits, tmp_path, monkeypatch):
         with refused("pip install tensorboard"):
             function(digits, tmp_path / "other", tensorboard=True)
     assert not (tmp_path / "other").exists()
+
+
+def test_runs_in_turn_free_the_earlier_ones(digits, tmp_path, monkeypatch):
+    alive, most, start = weakref.WeakSet(), [], Trainer.__init__
+
+    def counting(trainer, *given):
+        alive.add(trainer)
+        most.append(len(alive))
+        start(trainer, *given)
+
+    monkeypatch.setattr(Trainer, "__init__", counting)
+    compare(digits, tmp_path, epochs=1, at_once=1)
+    assert most == [1] * 4

@@ -158,13 +158,16 @@ def test_an_average_of_weights_has_its_own_modules():
 @pytest.mark.parametrize("name", ["resnet", "convnext"])
 @pytest.mark.parametrize("checkpointing", [False, True])
 def test_one_compiled_graph_gives_the_same_gradients_after_a_plain_twin(name, checkpointing):
+    switch = {"skip_fwd_side_effects_in_bwd_under_checkpoint": True} if checkpointing else {}
+    if not all(hasattr(torch._dynamo.config, name) for name in switch):
+        pytest.skip("torch 2.9 cannot compile DPMs under activation checkpointing")
     torch.compiler.reset()
     compile_whole = partial(torch.compile, fullgraph=True, backend="aot_eager")
     compile_whole(MODELS[name](num_classes=5).double())(batch()[0])
     objective = attached(name)
     expected = gradients_of(objective)
     objective.model.set_grad_checkpointing(checkpointing)
-    with torch._dynamo.config.patch(skip_fwd_side_effects_in_bwd_under_checkpoint=checkpointing):
+    with torch._dynamo.config.patch(switch):
         assert_close(gradients_of(objective, compile_whole(objective)), expected)
 
 

@@ -146,3 +146,10 @@ def test_by_content_a_split_survives_mended_labels_and_new_names(seed, grouped):
     for n in sorted(set(order) - before)[:3]:
         labels[n] = "d"
     assert len(held_out(labels, order) - before) <= (0 if grouped else 2)
+
+
+def test_by_content_a_subset_is_not_filled_with_copies():
+    table = Table("image", [Sample(n, "ab"[n % 2]) for n in range(600)])
+    prints = [n % 200 for n in range(600)]
+    chosen = choose_splits(table, prints, Selection(per_class=30, by_content=True), 0)
+    assert len({prints[row] for row in chosen.rows("train")}) > 48  # 54 by chance, and 20 at worst

@@ -110,8 +110,9 @@ def _shared_arm(
     if not request.minutes:
         return arm
     # Timings differ from one start to the next, so the first decides, and is kept.
-    asked = request.recipe
-    asked = asked if request.is_auto or isinstance(asked, Recipe) else load_recipe(asked)
+    asked = "auto"
+    if not request.is_auto:
+        asked = to_toml(base if isinstance(base, Recipe) else load_recipe(base))
     wish = asked, sorted(settings.items()), request.effort, request.minutes
     key = repr((*wish, table.classes(), len(table.samples)))
     kept = study.out / f"timed-{sha256(key.encode()).hexdigest()[:10]}.toml"

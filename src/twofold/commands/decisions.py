@@ -1,6 +1,7 @@
 """`decisions`: the DPN paper's Figure 5, for any run with DPMs."""
 
 from dataclasses import replace
+from os import fspath
 
 from twofold.classifier.classifier import load
 from twofold.classifier.insight import DECIDED_SAMPLES, Decisions, decisions_on
@@ -26,7 +27,7 @@ def decisions(
     with silenced(quiet):
         classifier = load(run, device=device)
         if not classifier.description.attachments.dpm:
-            raise InputError(f"{run} has no DPMs; train with --method dpm")
+            raise InputError(f"{fspath(run)} has no DPMs; train with --method dpm")
         table = read_for(classifier, data)
         split = held_out_split(table)
         samples = peek([s for s in table.samples if split in ("all", s.split)], DECIDED_SAMPLES)

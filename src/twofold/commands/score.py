@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from os import fspath
 from typing import Any
 
 import torch
@@ -51,7 +52,7 @@ def evaluate(
         account_for_left_out(replace(table, samples=read, passed_over=passed_over))
     if not read:
         raise InputError(
-            f"{run} trained on every {table.kind} that would be scored, or on its group"
+            f"{fspath(run)} trained on every {table.kind} that would be scored, or on its group"
         )
     remarks |= {"unreadable": len(table.damaged), "held_out": held_out}
     seen = torch.isin(prints, record.held_out.get("validation", prints[:0])) & chosen & ~is_trained

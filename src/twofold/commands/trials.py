@@ -1,6 +1,7 @@
 """A study's runs: their recipes, their data, which is decoded once, and their folders."""
 
 import gc
+import multiprocessing
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -59,8 +60,8 @@ class Trial:
     ) -> Job[None]:
         """Train, or go on training. `advance` is given shares of the run."""
         folder, epochs = self.folder, self.recipe.epochs * (1 + self.recipe.refit)
-        if self.hardware.device.type == "cuda":
-            gc.collect()  # earlier runs' graphs are in cycles, and hold the card's memory
+        if multiprocessing.parent_process() is None:  # a fork has no earlier runs
+            gc.collect()  # they are in cycles, and hold their weights, stored outputs and graphs
         with folder.claimed(resume=not overwrite, overwrite=overwrite):
             run = Run(folder, self.data, self.recipe, self.hardware, audience)
             with closing(run.fit(folder.is_begun and not overwrite)) as steps:

@@ -1,8 +1,9 @@
 """Which samples a run learns from, and which it is scored on."""
 
+import itertools
 import random
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from twofold.console import say
@@ -32,6 +33,8 @@ class Selection:
     stay nearly the same when some samples are relabelled, renamed, added or removed."""
 
     def __post_init__(self) -> None:
+        # Off is not written, so that earlier releases' runs and studies still match their recipes.
+        object.__setattr__(self, "by_content", self.by_content or None)
         require_positive(self, "per_class")
         require(0 <= self.holdout < 1, "holdout", self.holdout, "at least 0 and below 1")
         rest = f"at least 0 and below {1 - self.holdout:g}"
@@ -57,7 +60,7 @@ def choose_splits(
     require_classes(table)
     by_class, splits = _shuffled(table, seed), [sample.split for sample in table.samples]
     cluster_of, share = _clusters(table, fingerprints), selection.validation
-    luck = [key(seed, each) for each in fingerprints] if selection.by_content else None
+    luck = _luck(fingerprints, seed) if selection.by_content else None
     if luck:
         by_class = {label: sorted(rows, key=luck.__getitem__) for label, rows in by_class.items()}
 
@@ -119,6 +122,12 @@ def _shuffled(table: Table, seed: int) -> dict[str, list[int]]:
     for label, rows in by_class.items():
         random.Random(f"{seed} subset {label}").shuffle(rows)
     return by_class
+
+
+def _luck(fingerprints: Sequence[int], seed: int) -> list[int]:
+    """A random number for each row, from its content. Copies differ, or a subset would take all."""
+    copies: dict[int, Iterator[int]] = defaultdict(itertools.count)
+    return [key(seed, each, next(copies[each])) for each in fingerprints]
 
 
 def _subset(by_class: dict[str, list[int]], count: int) -> set[int]:

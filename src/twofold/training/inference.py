@@ -44,7 +44,7 @@ class _Matrix(Tensor):
     def _multiply(self, rows: Tensor, bias: Tensor | None = None) -> Tensor:
         # One batch alone would not repay the reordering.
         weight = self._reordered if self._was_used and self.dtype == torch.bfloat16 else self
-        self._was_used = True
+        self._was_used, bias = True, bias if bias is None else bias.contiguous()
         return torch.ops.mkldnn._linear_pointwise(rows.to(self.dtype), weight, bias, "none", [], "")
 
     @cached_property

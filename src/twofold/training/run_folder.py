@@ -1,5 +1,6 @@
 """The files of a run, and the rules that keep one run from harming another."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
@@ -76,10 +77,10 @@ class RunFolder:
         if self.is_begun:
             raise InputError(f"{self.path} holds an unfinished run; go on with train --resume")
         fault = "holds no model.json" if self.path.is_dir() else "is a file"
-        near = self.path.glob("*") if self.path.is_dir() else self.path.parent.glob("*")
-        runs = [
-            p for p in (self.path.parent, *sorted(islice(near, 1000))) if RunFolder(p).is_finished
-        ]
+        near = sorted(
+            islice((self.path if self.path.is_dir() else self.path.parent).glob("*"), 999)
+        )
+        runs = [p for p in (self.path.parent, *near) if os.access(p / "model.json", os.R_OK)]
         raise InputError(
             f"{self.path} {fault if self.path.exists() else 'does not exist'}. Give the folder "
             f"that train wrote first{f', such as {listing(runs, 3)}' if runs else ''}"
