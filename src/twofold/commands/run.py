@@ -69,18 +69,15 @@ class Run:
         for topic, text in introduction(self.learner).items():
             say(f"{topic}: {text}")
         stages = ["train", "refit"] if self.recipe.refit else ["train"]
-        with self.hardware.tuned(), closing(self._board):
+        with self.hardware.tuned(), closing(self._board), closing(files.writer):
             for number, stage in enumerate(stages):
                 done = len(files.history) - number * self.recipe.epochs
                 if done >= self.recipe.epochs and stage != stages[-1]:
                     continue
                 self._prepare(stage, done, checkpoint, None if number or resuming else deadline)
                 checkpoint = None
-                try:
-                    with DEFERRAL.held():
-                        yield from self._train(stage, done)
-                finally:
-                    files.writer.wait()
+                with DEFERRAL.held():
+                    yield from self._train(stage, done)
             files.scores.finish(self.learner)
             if files.scores.test and self.recipe.test_every:
                 files.history[-1]["test_accuracy"] = files.scores.test.accuracy
@@ -115,7 +112,7 @@ class Run:
                     figures += f", validation {entry['validation_accuracy']:.1%}"
                 progress.text = f"Epoch {min(epoch + 2, epochs)}/{epochs}, {figures}"
                 files.history.append(entry)
-                if on_epoch or not files.is_begun or epoch + 1 == epochs:
+                if on_epoch or epoch + 1 == epochs:
                     files.save(self.learner, epoch)
                 self._board.log(len(files.history), entry)
                 if on_epoch:

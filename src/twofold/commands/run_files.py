@@ -54,6 +54,7 @@ class RunFiles:
         margins = Margins.combined(self.ranks.gather(own, soon=True))
 
         def write() -> None:
+            self.writer.wait()
             self._write_metrics(learner)
             learner.classifier.save(self.folder)
             if command:

@@ -113,6 +113,10 @@ class Writer:
         if writing:
             writing.result()
 
+    def close(self) -> None:
+        self._pool.shutdown()
+        self.wait()
+
     def _write(self, checkpoint: Checkpoint) -> None:
         started = time.thread_time()
         checkpoint.write(self.path)
