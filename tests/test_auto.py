@@ -53,9 +53,16 @@ def auto(data, out, **options):
         ),
         (PHOTOS, {"pretrained": False}, "compact-photo", (3, 56, 72)),
         (THUMBNAILS, {}, PRETRAINED, (3, 192, 192)),
-        (THUMBNAILS, {"pretrained": False}, "compact-x4", (3, 32, 32)),
+        (THUMBNAILS, {"pretrained": False}, "compact-fine-x4", (3, 32, 32)),
+        (replace(THUMBNAILS, count=5000), {"pretrained": False}, "compact-fine-x2", (3, 32, 32)),
+        (replace(THUMBNAILS, count=9000), {"pretrained": False}, "compact-fine", (3, 32, 32)),
         (replace(THUMBNAILS, is_grey=True), {}, "compact-small", (1, 32, 32)),
-        (replace(THUMBNAILS, height=4, width=40), {"pretrained": False}, "compact-x4", (3, 16, 48)),
+        (
+            replace(THUMBNAILS, height=4, width=40),
+            {"pretrained": False},
+            "compact-fine-x4",
+            (3, 16, 48),
+        ),
         (WORDS, {}, "compact-sound", (1, 40, 101)),
         (replace(WORDS, seconds=600), {}, PRETRAINED, (3, 128, 501)),
     ],
@@ -70,6 +77,12 @@ def test_dpl_is_on_only_where_it_was_seen_to_win():
     choices = [choose(PHOTOS), choose(THUMBNAILS), choose(WORDS), choose(PHOTOS, pretrained=False)]
     choices += [choose(PHOTOS, model="timm/resnet18"), choose(PHOTOS, "best")]
     assert [choice.recipe().method for choice in choices] == ["dpl", *["plain"] * 5]
+
+
+def test_more_of_the_network_trains_on_thumbnails_where_the_time_allows():
+    choices = [choose(THUMBNAILS), choose(THUMBNAILS, "quick"), choose(PHOTOS)]
+    choices.append(choose(replace(THUMBNAILS, count=50_000)))
+    assert [choice.recipe().tune.share for choice in choices] == [0.4, 0.18, 0.18, 0.18]
 
 
 def test_long_recordings_are_trained_on_by_fresh_windows():
@@ -93,7 +106,7 @@ def test_effort_time_and_memory_bound_the_choice():
     ]
     quick, normal, best = (choice.recipe() for choice in scratch)
     assert quick.epochs < normal.epochs < best.epochs
-    assert [scratch[0].within(macs) for macs in (1e9, 8e13, 1e18)] == [quick, normal, best]
+    assert [scratch[0].within(macs) for macs in (1e9, 1e14, 1e18)] == [quick, normal, best]
     assert choose(PHOTOS, memory=2**26).recipe().batch_size < choose(PHOTOS).recipe().batch_size
     assert choose(PHOTOS, on_gpu=True).recipe().tune.views == 0
 

@@ -166,6 +166,7 @@ def test_only_long_runs_compile_and_a_missing_compiler_is_no_obstacle(monkeypatc
     assert [compiles("cifar-resnet20", steps) for steps in (2400, 80_000)] == [False, True]
     assert [compiles("cifar-resnet18", steps) for steps in (400, 2400)] == [False, True]
     assert not compiles("lenet5", 80_000)
+    assert [compiles(name, 80_000) for name in ("compact-deep", "compact-fine")] == [True, False]
     monkeypatch.setenv("CXX", "no-such-compiler")
     assert not compiles("cifar-resnet20", 80_000)
 

@@ -99,6 +99,13 @@ def test_an_unknown_model_is_named_with_a_guess():
         twofold.create_model("cifar-resnet57")
 
 
+def test_overlapping_pools_keep_the_last_row_of_an_odd_map():
+    def last_map(name):
+        return twofold.create_model(name)[:-1](torch.zeros(2, 3, 32, 32)).shape[2:]
+
+    assert (last_map("compact-deep"), last_map("compact-fine")) == ((3, 3), (4, 4))
+
+
 def test_a_committee_answers_by_the_mean_of_members_that_each_get_a_loss():
     model, images = twofold.create_model("compact-x2", 3), torch.randn(4, 3, 16, 16)
     objective = twofold.attach_(model, images, dpl=True, dpm=True)

@@ -33,11 +33,16 @@ class Whitening(nn.Conv2d):
 
 
 class Stage(nn.Module):
-    """Halves the map. Pooling before the first BatchNorm leaves that a quarter of the work."""
+    """Halves the map. Pooling before the first BatchNorm leaves that a quarter of the work.
 
-    def __init__(self, inputs: int, width: int, deep: bool) -> None:
+    With `overlap`, the pooling keeps the last row and column of an odd map, and cares less where a
+    pattern falls on its grid.
+    """
+
+    def __init__(self, inputs: int, width: int, deep: bool, overlap: bool) -> None:
         super().__init__()
-        self.conv1, self.pool, self.norm1 = _identity(inputs, width), nn.MaxPool2d(2), _norm(width)
+        pool = nn.MaxPool2d(3, 2, 1) if overlap else nn.MaxPool2d(2)
+        self.conv1, self.pool, self.norm1 = _identity(inputs, width), pool, _norm(width)
         self.conv2, self.norm2 = _identity(width, width), _norm(width)
         self.deep = deep
         if deep:
@@ -81,6 +86,7 @@ def compact(
     *,
     widths: Sequence[int],
     deep: bool = False,
+    overlap: bool = False,
     sound: bool = False,
     members: int = 1,
 ) -> nn.Sequential:
@@ -94,7 +100,7 @@ def compact(
 
     def body() -> dict[str, nn.Module]:
         sizes = enumerate(pairwise([first.out_channels, *widths]), 1)
-        stages = {f"stage{number}": Stage(inputs, width, deep) for number, (inputs, width) in sizes}
+        stages = {f"stage{number}": Stage(*ends, deep, overlap) for number, ends in sizes}
         return {**stages, "head": chain(pool=Peak(), linear=nn.Linear(widths[-1], classes))}
 
     if members == 1:

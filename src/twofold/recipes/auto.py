@@ -35,7 +35,8 @@ LONG_SOUND = 2.5
 # From scratch: multiply-accumulates of forward passes for 1,000 samples on a CPU, in trillions,
 # for each member of a committee.
 _WORK: dict[str, dict[Effort, float]] = {
-    "colour": {"quick": 1.6, "normal": 7.2, "best": 14},
+    "photo": {"quick": 1.6, "normal": 7.2, "best": 14},
+    "colour": {"quick": 1.6, "normal": 10, "best": 20},
     "grey": {"quick": 0.4, "normal": 1.0, "best": 20},
     "sound": {"quick": 0.8, "normal": 3.5, "best": 25},
 }
@@ -102,10 +103,12 @@ class Choice:
             return PRETRAINED
         if data.side > THUMBNAIL:
             return "compact-photo"
-        # On few samples a committee gains more than a wider, deeper or longer-trained network.
-        if self.effort == "quick" or (self.effort == "normal" and data.count > 6000):
+        if self.effort == "quick":
             return "compact"
-        return "compact-x4" if self.effort == "best" or data.count <= 2000 else "compact-x2"
+        # On few samples a committee gains more than a wider or longer-trained network.
+        if self.effort == "best" or data.count <= 2000:
+            return "compact-fine-x4"
+        return "compact-fine-x2" if data.count <= 6000 else "compact-fine"
 
     @cached_property
     def architecture(self) -> Architecture:
@@ -117,9 +120,11 @@ class Choice:
         views = 1 if effort == "quick" else min(max(2000 // count, 1), 4)
         if self.data.kind == "sound":  # fixed views would miss most of a long recording
             views = min(views, 2) if self.data.seconds <= 1.2 * self._sound().seconds else 0
-        tune = Tuning(share=0.18, views=views, depthwise=False, fit_head=True)
-        # Enlarged thumbnails, and few photos, do best close to the pretrained weights.
         is_enlarged = self.data.kind == "image" and self.data.side <= 2 * THUMBNAIL
+        # Blurred pictures gain from training more of the network, where the time allows.
+        share = 0.4 if is_enlarged and effort != "quick" and count <= 2500 else 0.18
+        tune = Tuning(share=share, views=views, depthwise=False, fit_head=True)
+        # Enlarged thumbnails, and few photos, do best close to the pretrained weights.
         rate = 0.0015 if is_enlarged else 0.012 * min(count / 1500, 1) ** 0.5
         if effort == "best" or (self.on_gpu and effort == "normal"):
             epochs *= 6 if effort == "best" and self.on_gpu else 3
@@ -166,10 +171,11 @@ class Choice:
         channels = architecture.channels_for(1 if data.is_grey else 3)
         framing = Framing(size=self._size(side, 1 if side <= THUMBNAIL else 8), channels=channels)
         sound = self._sound() if data.kind == "sound" else None
-        kind = "sound" if sound else "grey" if data.is_grey and side <= THUMBNAIL else "colour"
+        pictures = "photo" if side > THUMBNAIL else "grey" if data.is_grey else "colour"
+        kind = "sound" if sound else pictures
         # More samples earn more time: less than in proportion, unless they are hard to fit.
         thousands = min(data.count / 1000, 9)
-        growth = max(thousands**0.6, thousands if kind == "colour" else 0)
+        growth = max(thousands**0.6, thousands if kind in ("photo", "colour") else 0)
         work = 1e12 * _WORK[kind][self.effort] * growth
         macs = self._cost((sound or framing).input_shape).macs / architecture.members
         passes = work * (8 if self.on_gpu else 1) / macs / data.count

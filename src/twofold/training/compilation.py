@@ -29,7 +29,7 @@ def should_compile(recipe: Recipe, model: nn.Module, device: torch.device, steps
     # Compiling takes a minute or so, and saves a sixth of each step: more seconds, the wider the
     # network. The gain comes from BatchNorm and small maps, and is measured on small images only.
     widest = max(_norm_widths(model), default=0)
-    gains = widest > 0 and max(recipe.decoder.input_shape) <= 64
+    gains = widest > 0 and max(recipe.decoder.input_shape) <= 64 and not _pools_overlap(model)
     return gains and steps >= (1500 if widest >= 256 else 5000) and _can_compile(device)
 
 
@@ -83,3 +83,9 @@ def _can_compile(device: torch.device) -> bool:
 
 def _norm_widths(model: nn.Module) -> list[int]:
     return [layer.num_features for layer in model.modules() if isinstance(layer, nn.BatchNorm2d)]
+
+
+def _pools_overlap(model: nn.Module) -> bool:
+    """Compiled for a CPU, such pooling loses more time than the rest of a step gains."""
+    pools = (layer for layer in model.modules() if isinstance(layer, nn.MaxPool2d))
+    return any(pool.kernel_size != pool.stride for pool in pools)
