@@ -106,7 +106,7 @@ def test_effort_time_and_memory_bound_the_choice():
     ]
     quick, normal, best = (choice.recipe() for choice in scratch)
     assert quick.epochs < normal.epochs < best.epochs
-    assert [scratch[0].within(macs) for macs in (1e9, 1e14, 1e18)] == [quick, normal, best]
+    assert [scratch[0].within(macs) for macs in (1e9, 2e14, 1e18)] == [quick, normal, best]
     assert choose(PHOTOS, memory=2**26).recipe().batch_size < choose(PHOTOS).recipe().batch_size
     assert choose(PHOTOS, on_gpu=True).recipe().tune.views == 0
 

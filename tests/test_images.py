@@ -31,9 +31,14 @@ def half_clear(path):
     Image.fromarray(np.dstack([COLOURS, alpha])).save(path, lossless=True)
 
 
+def in_palette(path, **options):
+    image = Image.fromarray(np.arange(60, dtype=np.uint8).reshape(6, 10))
+    image.putpalette(COLOURS.tobytes())
+    image.save(path, **options)
+
+
 def clear_in_palette(path):
-    image = Image.fromarray(COLOURS).quantize(256)
-    image.save(path, transparency=image.getpixel((0, 0)))
+    in_palette(path, transparency=0)
 
 
 def broken_exif(path):
@@ -57,7 +62,7 @@ DEEP = GREY[..., 0].astype(np.uint16) * 257
         ("grey.png", Image.fromarray(GREY[..., 0]).save, GREY),
         ("deep.png", Image.fromarray(DEEP).save, GREY),
         ("float.tif", Image.fromarray(GREY[..., 0].astype(np.float32) / 255).save, GREY),
-        ("palette.gif", Image.fromarray(COLOURS).quantize(256).save, COLOURS),
+        ("palette.gif", in_palette, COLOURS),
         ("cmyk.tif", Image.fromarray(COLOURS).convert("CMYK").save, COLOURS),
         ("turned.png", turned, COLOURS),
         ("turned.tif", turned, COLOURS),

@@ -1,7 +1,8 @@
 """Run folders that earlier releases wrote, in `stored/VERSION`, still open whole.
 
 Those of each version are one run, finished and broken off after 18 of its 20 epochs. The figures
-here are what that release gave.
+here are what that release gave. `stored/digits.zip` is their data, from the bundled MNIST sample: a
+run knows its files by their bytes, and Pillow's releases write the same pixels differently.
 """
 
 import shutil
@@ -14,20 +15,25 @@ from torch.testing import assert_close
 
 import twofold
 
-from helpers import sample_digits, stopped_after, weights, write_digits
+from helpers import sample_digits, stopped_after, weights
 
 STORED, SECOND, THIRD = (Path(__file__).parent / "stored" / version for version in "123")
 
 
 @pytest.fixture
 def data(tmp_path):
-    """With copies, which version 1 let fall on both sides of its split."""
-    folder = write_digits(tmp_path / "data", range(20))
-    for file in list(folder.glob("*/00*.png")):
+    shutil.unpack_archive(STORED.with_name("digits.zip"), tmp_path / "data")
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def with_copies(data):
+    """Version 1 let copies fall on both sides of its split."""
+    for file in list(data.glob("*/00*.png")):
         shutil.copy(file, file.with_name(f"copy-{file.name}"))
-    return folder
 
 
+@pytest.mark.usefixtures("with_copies")
 def test_a_version_1_run_predicts_and_scores_as_it_did(data, tmp_path):
     Image.fromarray(np.pad(sample_digits()[2, 40], ((0, 0), (9, 14)))).save(tmp_path / "wide.png")
     (found,) = twofold.predict(STORED / "finished", tmp_path / "wide.png", precision="float32")
@@ -36,6 +42,7 @@ def test_a_version_1_run_predicts_and_scores_as_it_did(data, tmp_path):
     assert (score.accuracy, score.count, score.trained_on) == (1, 10, 80)
 
 
+@pytest.mark.usefixtures("with_copies")
 def test_a_version_1_run_resumes_to_the_end_that_it_had(data, tmp_path):
     finished = shutil.copytree(STORED / "finished", tmp_path / "finished")
     run = shutil.copytree(STORED / "unfinished", tmp_path / "run")
@@ -47,8 +54,7 @@ def test_a_version_1_run_resumes_to_the_end_that_it_had(data, tmp_path):
     assert_close(weights(run), weights(finished), rtol=0, atol=1e-3)
 
 
-def test_a_version_2_run_predicts_scores_and_resumes_as_it_did(tmp_path):
-    data = write_digits(tmp_path / "data", range(20))
+def test_a_version_2_run_predicts_scores_and_resumes_as_it_did(data, tmp_path):
     (found,) = twofold.predict(SECOND / "finished", data / "2" / "003.png", precision="float32")
     assert found.probabilities == pytest.approx({"0": 0.4586, "1": 0.2010, "2": 0.3405}, abs=1e-3)
     for name in ("finished", "unfinished"):
@@ -62,8 +68,7 @@ def test_a_version_2_run_predicts_scores_and_resumes_as_it_did(tmp_path):
     assert_close(weights(folder), weights(SECOND / "finished"), rtol=0, atol=1e-3)
 
 
-def test_a_version_3_run_keeps_its_temperature_and_resumes_as_it_did(tmp_path):
-    data = write_digits(tmp_path / "data", range(20))
+def test_a_version_3_run_keeps_its_temperature_and_resumes_as_it_did(data, tmp_path):
     run = shutil.copytree(THIRD / "unfinished", tmp_path / "run")
     test = twofold.train(data, run, resume=True, device="cpu", report=False).test
     assert (test.accuracy, test.count) == (1, 12)

@@ -67,7 +67,7 @@ def fine_tune(digits, monkeypatch):
     monkeypatch.setattr(timm, "create_model", lambda name, _, **more: create(name, **more))
 
     def run(out, settings=None, **options):
-        settings = {"input.size": [64, 64], **(settings or {})}
+        settings = {"input.size": [64, 64], "tune.share": 0.18, **(settings or {})}
         options = {"model": "timm/resnet10t", "epochs": 3, "device": "cpu", **options}
         return twofold.train(digits, out, settings=settings, quiet=True, report=False, **options)
 
