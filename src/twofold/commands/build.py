@@ -18,7 +18,7 @@ from twofold.methods.front import Front, find_front
 from twofold.methods.objective import Objective
 from twofold.methods.probe import probe
 from twofold.methods.units import unit_sites
-from twofold.models.catalogue import create_model, find_architecture, he_initialise_
+from twofold.models.catalogue import create_model, find_architecture, initialise_
 from twofold.recipes.recipe import Recipe, Tuning
 from twofold.seeds import seeded_globally
 
@@ -32,8 +32,8 @@ def build_objective(recipe: Recipe, classes: int) -> tuple[Objective, Front | No
     example = torch.zeros(2, *shape)
     with seeded_globally(recipe.seed, "weights"):
         model = create_model(recipe.model, classes, channels=shape[0], pretrained=pretrained)
-        if recipe.init == "he" and not pretrained:
-            he_initialise_(model)
+        if not pretrained:
+            initialise_(model, recipe.init)
         front, recipe = _choose_front(model, example, recipe)
         objective = attach_(
             model,

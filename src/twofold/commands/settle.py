@@ -115,7 +115,9 @@ def settle_recipe(base: StrPath | Recipe, settings: Mapping[str, Any], table: Ta
         raise InputError(f"{asker} takes sound, and the data is images")
     else:
         recipe = replace(recipe, input=_settle_framing(recipe.input, architecture))
-    clip_norm = recipe.optimizer.clip_norm or architecture.clip_norm
+    clip_norm = recipe.optimizer.clip_norm
+    if clip_norm is None and recipe.init != architecture.stable_init:
+        clip_norm = architecture.clip_norm
     return replace(
         recipe,
         model=architecture.full_name or recipe.model,

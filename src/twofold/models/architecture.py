@@ -40,6 +40,8 @@ class Architecture:
     takes_sound: bool = False
     clip_norm: float | None = None
     """The gradient clipping without which it diverges, for recipes that set none."""
+    stable_init: str | None = None
+    """The recipe's `init` with which it needs no clipping."""
     short_side: int | None = None
     interpolation: Any = "bilinear"
     weights: Weights | None = None

@@ -62,7 +62,11 @@ ARCHITECTURES = {
     },
     **{
         f"cifar-preact{depth}": Architecture(
-            partial(build, preactivated=True), resnet.PLACEMENT, "dpl-cifar", clip_norm=5.0
+            partial(build, preactivated=True),
+            resnet.PLACEMENT,
+            "dpl-cifar",
+            clip_norm=5.0,
+            stable_init="uniform-scales",
         )
         for depth, build in _RESNETS.items()
     },
@@ -122,8 +126,11 @@ def create_model(
     return model
 
 
-def he_initialise_(model: nn.Module) -> None:
-    """Redraw the convolutions as the DPN paper does: He's normal, by fan-out."""
+def initialise_(model: nn.Module, init: str) -> None:
+    """Redraw weights as a recipe's `init` says: `he` for the DPN paper, and `uniform-scales` for
+    the DPL paper, whose PyTorch started BatchNorm that way (pytorch/pytorch#12259)."""
     for module in model.modules():
-        if isinstance(module, nn.Conv2d):
+        if init == "he" and isinstance(module, nn.Conv2d):
             nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")
+        elif init == "uniform-scales" and isinstance(module, nn.BatchNorm2d) and module.affine:
+            nn.init.uniform_(module.weight)

@@ -141,8 +141,9 @@ class Recipe:
     seed: int = 0
     pretrained: bool = True
     """Start a model of timm or torchvision from its published weights."""
-    init: Literal["default", "he"] = "default"
-    """Convolutions that are not pretrained: the model's default, or He's normal by fan-out."""
+    init: Literal["default", "he", "uniform-scales"] = "default"
+    """How a model without pretrained weights starts. `he` draws convolutions from He's normal, by
+    fan-out. `uniform-scales` draws BatchNorm's scales from (0, 1), as PyTorch did until 2019."""
     label_smoothing: float = 0.0
     balance: bool = False
     """Train the model to treat every class as equally likely, however uneven the data."""
