@@ -115,3 +115,9 @@ def small_batch(count=6, size=(8, 8), classes=10, dtype=torch.float64):
     labels = torch.randint(3, (count,))
     labels[-1] = classes - 1
     return torch.randn(count, 3, *size, dtype=dtype), labels
+
+
+def clutter(generator, size):
+    """A picture of smooth coloured blots, unlike any other."""
+    cells = generator.integers(0, 256, (6, 6, 3), dtype=np.uint8)
+    return Image.fromarray(cells).resize(size, Image.Resampling.BICUBIC)

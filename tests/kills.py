@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import random
+import resource
 import signal
 import time
 
@@ -17,12 +18,15 @@ SETTINGS = {"batch_size": 8, "sampler.classes_per_batch": 2, "average": 0.2}
 SETTINGS |= {"calibration.share": 0.2, "input.size": [16, 16]}
 
 
-def start(data, out, epochs=5):
+def start(data, out, epochs=5, *, overwrite=False, most_bytes=None):
     def work():
+        if most_bytes:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
         torch.set_num_threads(1)
         checkpoint.SECONDS_BETWEEN_SAVES, checkpoint.SHARE_OF_THE_TIME = 0.02, 0.5
         options = {"method": "dpl+dpm", "epochs": epochs, "settings": SETTINGS, "device": "cpu"}
-        twofold.train(data, out, resume=True, quiet=True, report=False, **options)
+        options |= {"overwrite": overwrite, "resume": not overwrite}
+        twofold.train(data, out, quiet=True, report=False, **options)
 
     process = multiprocessing.get_context("fork").Process(target=work)
     process.start()
@@ -51,3 +55,17 @@ def broken(data, out, seconds, seed, in_a_write):
     was_writing = partial.exists()
     unbroken(data, out)
     return was_writing
+
+
+def broken_retraining(data, out, seconds, seed, fault):
+    """Start to replace the run in `out`. Then send a signal within so many seconds; or, if `fault`
+    is "disk", let no file grow past a random size. Returns the exit status."""
+    chance = random.Random(seed)
+    most_bytes = round(10 ** chance.uniform(2, 6.5)) if fault == "disk" else None
+    process = start(data, out, overwrite=True, most_bytes=most_bytes)
+    if not most_bytes:
+        time.sleep(chance.uniform(0, 1.1) * seconds)
+        if process.is_alive():
+            os.kill(process.pid, fault)
+    process.join()
+    return process.exitcode

@@ -1,7 +1,6 @@
 """Class folders and archives, and the layouts of ImageNet and Speech Commands."""
 
 import io
-import shlex
 import shutil
 import tarfile
 import zipfile
@@ -76,6 +75,9 @@ def test_numbered_classes_sort_by_value(tmp_path):
         (["test/a", "test/b"], "no training images"),
         (["bus", "train/steam", "train/electric"], "train looks like a split and .*bus does not"),
         (["train_images", "test_images"], "no class folders"),
+        (["train", "test1"], "no class folders"),
+        (["Cat", "cat", "dog"], "'Cat', 'cat' differ only in letter case"),
+        (["train/Cat", "train/dog", "test/cat"], "'Cat', 'cat' differ only in letter case"),
     ],
 )
 def test_unusable_layouts_are_explained(folders, message, tmp_path):
@@ -86,15 +88,25 @@ def test_unusable_layouts_are_explained(folders, message, tmp_path):
 
 def test_files_in_other_formats_count_as_damaged_unless_a_twin_is_read(tmp_path):
     write_tones(tmp_path, range(2))
-    for name in ("000.m4a", "it's.m4a", "cover.jpg", "000.json"):
+    for name in ("000.m4a", "scan.dcm", "cover.jpg", "000.json"):
         (tmp_path / "low" / name).write_text("not read")
     table = read_table(tmp_path)
     assert (table.kind, len(table.samples), len(table.left_out)) == ("sound", 4, 4)
-    cover, memo = table.damaged
+    cover, scan = table.damaged
     assert "mostly sounds" in cover.reason
-    assert shlex.split(memo.reason.partition(": ")[2]) == [
-        *("ffmpeg", "-i", str(memo.item), str(tmp_path / "low" / "it's.wav"))
-    ]
+    assert "DCM is not read" in scan.reason
+
+
+def test_a_zips_names_are_utf_8_with_or_without_the_flag(digits, tmp_path):
+    for name, encoding in ("good.zip", "utf-8"), ("old.zip", "cp850"):
+        with zipfile.ZipFile(tmp_path / name, "w") as archive:
+            for label in ("cafXX", "dog"):
+                archive.write(digits / "train/0/000.png", f"{label}/1.png")
+        content = (tmp_path / name).read_bytes()
+        (tmp_path / name).write_bytes(content.replace(b"XX/", "é/".encode(encoding).rjust(3, b"e")))
+    assert read_table(tmp_path / "good.zip").classes() == ["café", "dog"]
+    with refused("names are not in UTF-8; unpack it"):
+        read_table(tmp_path / "old.zip")
 
 
 @pytest.mark.parametrize("form", ["zip", "tar", "gztar", "xztar"])
@@ -139,7 +151,13 @@ def test_speech_commands_follows_its_lists_by_word_and_name(line, tmp_path):
     (tmp_path / "testing_list.txt").write_text("".join(line.format(*pair) for pair in listed))
     (tmp_path / "validation_list.txt").write_text(line.format("no", "b_nohash_0.wav"))
     expected = {"train": {"yes": 2, "no": 2}, "validation": {"no": 1}, "test": {"yes": 1}}
-    assert summary(read_table(tmp_path)) == expected
+    table = read_table(tmp_path)
+    assert summary(table) == expected
+    assert table.notes == ["Lines of testing_list.txt that match no file: no/absent_nohash_0"]
+    (tmp_path / "validation_list.txt").write_text(line.format(*listed[0]))
+    assert (
+        read_table(tmp_path).notes[1] == "Lines in both lists, which count as test: yes/a_nohash_0"
+    )
 
 
 WNIDS, TRUTH = ["n01", "n02", "n03"], ["n03", "n01", "n03", "n02"]

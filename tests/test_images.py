@@ -1,7 +1,9 @@
 import io
 import os
+import shutil
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -94,11 +96,14 @@ def test_lossy_formats_come_upright(suffix, orientation, tmp_path):
         stored = stored[:, ::-1] if orientation < 5 else stored[::-1]
     exif = Image.Exif()
     exif[0x0112] = orientation
-    Image.fromarray(stored).save(tmp_path / f"a.{suffix}", quality=95, exif=exif.tobytes())
+    if suffix == "heic":  # saved so too, by an encoder that is under the GPL
+        shutil.copy(Path(__file__).parent / "heic" / f"{orientation}.heic", tmp_path / "a.heic")
+    else:
+        Image.fromarray(stored).save(tmp_path / f"a.{suffix}", quality=95, exif=exif.tobytes())
     framing = Framing(size=(64, 96), channels=3)
     pixels, extent = framing.decode(tmp_path / f"a.{suffix}")
     assert np.abs(pixels.astype(int) - upright).mean() < 3
-    assert extent == framing.check(tmp_path / f"a.{suffix}") == (64, 96)
+    assert extent == framing.survey(tmp_path / f"a.{suffix}", decode=False).extent == (64, 96)
 
 
 def png_header(width, height):
@@ -125,12 +130,26 @@ def test_each_bad_file_has_its_reason(tmp_path):
     assert all(part in reason for part, reason in zip(reasons.values(), found, strict=True))
 
 
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+@pytest.mark.parametrize("size", [(200, 200), (37, 61)])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixel(options, size, tmp_path):
+    Image.fromarray(COLOURS).resize(size).save(path := tmp_path / "a.jpg", **options)
+    framing, content = Framing(size=(16, 16), channels=3), path.read_bytes()
+    (expected,) = decode_each([path], framing)
+    for lost in (1, 2):
+        path.write_bytes(content[:-lost])
+        assert np.array_equal(*decode_each([path], framing), expected)
+    for lost in (40, len(content) // 4):
+        path.write_bytes(content[:-lost])
+        assert "truncated" in next(decode_each([path], framing))
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", ["a.jpg", "a.tif"])
 def test_pillows_lower_limit_on_pixels_neither_applies_nor_changes(name, tmp_path, monkeypatch):
     Image.fromarray(COLOURS).save(tmp_path / name)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
-    assert Framing().check(tmp_path / name) == (6, 10)
+    assert Framing().survey(tmp_path / name, decode=False).extent == (6, 10)
     assert Image.MAX_IMAGE_PIXELS == 10
 
 

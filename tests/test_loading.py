@@ -107,9 +107,11 @@ def test_a_file_that_goes_while_streaming_stops_the_run_by_name(data, tmp_path):
 
 
 def test_checks_are_remembered_and_never_stale(data, cache, monkeypatch):
-    opened, check = [], Framing.check
+    opened, survey = [], Framing.survey
     monkeypatch.setattr(
-        Framing, "check", lambda self, item: opened.append(item) or check(self, item)
+        Framing,
+        "survey",
+        lambda self, item, decode: opened.append(item) or survey(self, item, decode),
     )
 
     def look():
@@ -148,7 +150,7 @@ def test_inspect_reports_what_is_there(tmp_path):
     for line in (
         "Height: 28 to 50, median 28",
         "Imbalance: 2.0 to 1",
-        "Sets of identical files: 2, of which 1 under two labels and 2 across splits",
+        "Sets of copies and near copies: 2, of which 1 under two labels and 2 across splits",
         "README.md: not in a class folder",
         "train would stop: classes that are not in the training data: c",
     ):

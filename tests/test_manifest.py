@@ -1,11 +1,14 @@
 import csv
 import io
+from contextlib import nullcontext
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from twofold.data.labels import require_no_measurements
 from twofold.data.sources.any_source import read_table
+from twofold.data.sources.sheets import read_sheet
 from twofold.output import csv_text
 
 from helpers import refused
@@ -84,7 +87,11 @@ def test_a_folder_without_class_folders_is_read_by_its_manifest(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("id,breed\n1.png,pug", "no header row with .*closest row is 'id', 'breed'"),
+        ("id,breed,age\n1.png,pug,3", "--label-column NAME, from 'id', 'breed', 'age'"),
+        ("name,breed\nrex,pug", "no column 'path', nor one other.*'name', 'breed'"),
+        ("path,label,start,end\n1.wav,a,0,2", "parts of files, by 'start', 'end'"),
+        ("path,class,xmin,xmax\n1.png,a,0,2", "parts of files, by 'xmin', 'xmax'"),
+        ("file,cat,dog\n1.png,1,0\n2.png,1,1", "line 3 has several tags .cat, dog."),
         ("", "no header row"),
         ("path,label\n", "no labelled images"),
         (
@@ -115,4 +122,58 @@ def test_another_encoding_is_named(encoding, tmp_path):
 def test_the_csv_that_twofold_writes_reads_back_as_it_was(tmp_path_factory, labels):
     rows = [(f"{label}.png", label, "train", label) for label in labels]
     text = csv_text([("path", "label", "split", "group"), *rows])
-    assert read(text, tmp_path_factory.mktemp("list")) == rows
+    (path := tmp_path_factory.mktemp("list") / "list.csv").write_bytes(text.encode())
+    assert read_sheet(path).rows == list(map(list, rows))
+
+
+def labelled(labels, folder):
+    text = csv_text([("path", "label"), *((f"{n}.png", label) for n, label in enumerate(labels))])
+    return read(text, folder)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["sea;sunset", "sea", "desert"],
+        ["sea|sunset", "sea|trees"],
+        ["sea, sunset", "sea", "trees"],
+        ["['sea', 'sunset']", "['desert']"],
+        ["clear primary", "clear primary water", "cloudy", "haze primary", "haze water"],
+        ["glass", "glass shiny", "metal", "metal shiny"],
+    ],
+)
+def test_several_tags_in_a_cell_are_refused(labels, tmp_path):
+    with refused("looks like several tags"):
+        labelled(labels, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["sea lion", "lion", "hot dog", "dog"],
+        ["red apple", "red pepper", "green apple", "green pepper"],
+        ["tench, Tinca tinca", "goldfish, Carassius auratus", "hen"],
+        ["(none)", "A+", "B+", "[other]"],
+        ["grade 1", "grade 2", "stage 1", "normal"],
+    ],
+)
+def test_a_name_of_several_words_is_one_class(labels, tmp_path):
+    assert [row[1] for row in labelled(labels, tmp_path)] == labels
+
+
+@pytest.mark.parametrize(
+    ("labels", "are_classes"),
+    [
+        ([f"{1.37 * n:.2f}" for n in range(40)], False),
+        ([f"{n},5" for n in range(40)], False),
+        ([str(18 + 7 * n % 61) for n in range(70)], False),
+        ([f"{n / 10}" for n in range(200) for _ in range(1 + n % 9)], False),
+        (list("012") * 9, True),
+        (["0.0", "0.33", "0.67", "1.0"] * 9, True),
+        ([str(n) for n in range(40)], True),
+        ([str(7 * n) for n in range(40)] * 5, True),
+    ],
+)
+def test_measurements_are_no_classes(labels, are_classes):
+    with nullcontext() if are_classes else refused("measurements, not classes"):
+        require_no_measurements(labels)

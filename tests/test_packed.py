@@ -262,3 +262,20 @@ def test_a_failed_download_keeps_nothing_and_says_what_to_put_where(mirror, cach
         read_table("cifar10")
     (folder / archive.name).write_bytes(right)
     assert len(read_table("cifar10").samples) == 8
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("data/train-00000-of-00001", "data/eval-00000-of-00001"),
+        ("default/partial-train/0000", "default/partial-validation/0000"),
+    ],
+)
+def test_the_hubs_other_names_for_splits_and_a_stray_picture(names, tmp_path):
+    cells = [png(np.full((4, 4), n, np.uint8)) for n in range(2)]
+    for name in names:
+        write_shard(tmp_path / f"{name}.parquet", image=cells, label=["a", "b"], age=["x", "x"])
+    (tmp_path / "banner.png").write_bytes(cells[0]["bytes"])
+    counts = {"a": 1, "b": 1}
+    assert summary(read_table(tmp_path)) == {"train": counts, "validation": counts}
+    assert read_table(tmp_path, "age").classes() == ["x"]

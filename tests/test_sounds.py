@@ -1,3 +1,6 @@
+import shutil
+import subprocess
+
 import numpy as np
 import pytest
 import soundfile
@@ -14,6 +17,8 @@ from twofold.data.sounds import Sound
 from twofold.data.store import decode_each
 
 from helpers import assert_same_weights, refused, tone, train, write_tones
+
+needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs FFmpeg")
 
 
 @pytest.mark.parametrize(
@@ -58,13 +63,16 @@ def test_a_file_that_is_cut_short_is_damaged(name, tmp_path):
     assert isinstance(reason, str)
 
 
-def test_a_wav_from_a_pipe_that_states_no_size_is_whole(tmp_path):
+@pytest.mark.parametrize("sizes", [(2**32 - 1, 2**32 - 1), (0, 0), (8, 0), (36, 0)])
+def test_a_wav_whose_length_was_never_written_is_whole(sizes, tmp_path):
     soundfile.write(path := tmp_path / "a.wav", tone(440), 16_000)
     content = path.read_bytes()
-    path.write_bytes(content[:4] + b"\xff" * 4 + content[8:40] + b"\xff" * 4 + content[44:])
+    outer, inner = (size.to_bytes(4, "little") for size in sizes)
+    path.write_bytes(content[:4] + outer + content[8:40] + inner + content[44:])
     assert np.std(Sound().decode(path)[0] - tone(440)) < 1e-4
 
 
+@needs_ffmpeg
 @pytest.mark.parametrize("loud_first", [True, False])
 def test_an_mp3_that_states_no_length_is_never_read_in_part(loud_first, tmp_path):
     parts = [np.random.default_rng(0).normal(0, 0.2, 44_100), np.zeros(3 * 44_100)]
@@ -73,9 +81,63 @@ def test_an_mp3_that_states_no_length_is_never_read_in_part(loud_first, tmp_path
     content = path.read_bytes()
     path.write_bytes(content[content.index(content[:2], 400) :])  # less the frame with the table
     (found,) = decode_each([path], Sound())
-    assert "lacks its length" in found if isinstance(found, str) else len(found) >= 5 * 16_000
+    assert len(found) >= 5 * 16_000
 
 
+@needs_ffmpeg
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.m4a", ["-c:a", "aac"]),
+        ("a.m4a", ["-c:a", "alac"]),
+        ("a.webm", ["-c:a", "libopus"]),
+        ("misnamed.wav", ["-c:a", "libopus", "-f", "webm", "-live", "1"]),
+    ],
+)
+def test_a_phones_and_a_browsers_recordings_are_read(name, options, tmp_path, monkeypatch):
+    soundfile.write(tmp_path / "source.flac", tone(440, rate=48_000), 48_000)
+    command = ["ffmpeg", "-v", "error", "-i", tmp_path / "source.flac", *options, tmp_path / name]
+    subprocess.run(command, check=True)
+    wave = Sound().decode(tmp_path / name)[0]
+    assert np.std(wave[:16_000] - tone(440)) < 0.01
+    monkeypatch.setattr(sounds, "LONGEST_KEPT_SECONDS", 0)
+    recording = Sound().decode(tmp_path / name)[0]
+    assert recording[3000:9000] == pytest.approx(wave[3000:9000], abs=1e-6)
+    converted = recording.item
+    del recording
+    assert not converted.exists()
+    monkeypatch.setenv("PATH", "")
+    assert "needs FFmpeg" in next(decode_each([tmp_path / name], Sound()))
+
+
+@needs_ffmpeg
+def test_a_playlist_under_a_sounds_name_reads_no_other_file(tmp_path):
+    soundfile.write(tmp_path / "other.wav", tone(440), 16_000)
+    (tmp_path / "a.m4a").write_text(f"ffconcat version 1.0\nfile {tmp_path / 'other.wav'}\n")
+    assert "not a sound" in next(decode_each([tmp_path / "a.m4a"], Sound()))
+
+
+@pytest.mark.parametrize("subtype", ["VORBIS", "OPUS"])
+def test_an_ogg_whose_end_is_not_marked_is_read(subtype, tmp_path):
+    wave = tone(440, 4) + np.random.default_rng(0).normal(0, 0.05, 64_000)
+    soundfile.write(path := tmp_path / "a.ogg", wave, 16_000, subtype)
+    whole, content = Sound().decode(path)[0], path.read_bytes()
+    path.write_bytes(content[: content.rindex(b"OggS")])  # the last page has the mark
+    found = Sound().decode(path)[0]
+    assert len(found) > 40_000
+    assert found == pytest.approx(whole[: len(found)], abs=1e-6)
+
+
+@pytest.mark.parametrize("gains", [(1, -1), (1, -0.8), (-1, 1, 0), (1, 1, -1, -1)])
+def test_channels_of_opposite_polarity_do_not_cancel(gains, tmp_path, monkeypatch):
+    soundfile.write(path := tmp_path / "a.wav", np.outer(tone(440), gains), 16_000, "FLOAT")
+    expected = pytest.approx(tone(440) * gains[0] * np.abs(gains).mean(), abs=1e-6)
+    assert Sound().decode(path)[0] == expected
+    monkeypatch.setattr(sounds, "LONGEST_KEPT_SECONDS", 0)
+    assert Sound().decode(path)[0][:] == expected
+
+
+@needs_ffmpeg
 def test_each_bad_file_has_its_reason(tmp_path, monkeypatch):
     monkeypatch.setattr(recordings, "MOST_HOURS", 1 / 3600)
     soundfile.write(tmp_path / "empty.wav", np.zeros(0), 16_000)
@@ -85,7 +147,7 @@ def test_each_bad_file_has_its_reason(tmp_path, monkeypatch):
     (tmp_path / "text.wav").write_text("no sound")
     (tmp_path / "memo.m4a").write_text("\0\0\0 ftypM4A ")
     reasons = {"empty.wav": "no sound", "nan.wav": "not finite", "slow.wav": "rate of 1 Hz"}
-    reasons |= {"long.wav": "the limit is", "text.wav": "not a sound", "memo.m4a": "ffmpeg -i /"}
+    reasons |= {"long.wav": "the limit is", "text.wav": "not a sound", "memo.m4a": "a damaged one"}
     found = decode_each([tmp_path / name for name in reasons], Sound())
     assert all(part in reason for part, reason in zip(reasons.values(), found, strict=True))
 
@@ -200,3 +262,12 @@ def test_streamed_and_long_sounds_train_to_the_same_bits(tones, tmp_path, monkey
 def test_an_image_run_refuses_sound(trained, tones):
     with refused("takes images, and the data is sounds"):
         twofold.evaluate(trained.out, tones)
+
+
+@pytest.mark.parametrize("rate", [1_000, 11_025, 16_000])
+def test_a_bass_band_answers_to_its_own_frequency(rate):
+    sound, centres = Sound(rate=rate, seconds=2, bass=(10, 120)), np.geomspace(10, 120, 32)
+    waves = torch.tensor(np.stack([tone(centres[n], 2, rate) for n in (3, 12, 25)])).float()
+    maps = sound.build_front_end()(waves)
+    assert maps.shape[1:] == sound.input_shape
+    assert maps[:, 0, :32, 100].argmax(1).tolist() == [3, 12, 25]

@@ -23,7 +23,8 @@ def table_of(labels, groups=None, split="train"):
 def split(table, seed=0, prints=None, **selection):
     selection = Selection(**selection)
     table = wanted(table, selection, seed)
-    return choose_splits(table, prints or range(len(table.samples)), selection, seed)
+    prints = prints or range(len(table.samples))
+    return choose_splits(table, prints, prints, selection, seed)
 
 
 def items(table, name):
@@ -124,7 +125,7 @@ def test_overlaps_in_given_splits_are_reported_with_the_score(tmp_path):
     shutil.copy(tmp_path / "train" / "0" / "000.png", tmp_path / "train" / "1" / "slip.png")
     test = train(tmp_path, tmp_path / ".run").test
     assert (test.count, test.trained_on, test.in_validation, test.two_labels) == (9, 3, 3, 2)
-    assert "2 of the data have an identical copy under another label" in str(test)
+    assert "2 of the data have a copy under another label" in str(test)
     rows = [f"{s}/{c}/00{n}.png,{c},{s},me" for s, n in (("train", 0), ("val", 6)) for c in "01"]
     (tmp_path / "list.csv").write_text("\n".join(["path,label,split,speaker", *rows]))
     assert train(tmp_path / "list.csv", tmp_path / ".other").validation.shared_groups == 1
@@ -135,7 +136,9 @@ def test_overlaps_in_given_splits_are_reported_with_the_score(tmp_path):
 def test_by_content_a_split_survives_mended_labels_and_new_names(seed, grouped):
     def held_out(labels, order, seed=seed):
         samples = [Sample(n, labels[n], group=f"g{n // 8}" * grouped) for n in order]
-        table = choose_splits(Table("image", samples), order, Selection(by_content=True), seed)
+        table = choose_splits(
+            Table("image", samples), order, order, Selection(by_content=True), seed
+        )
         return {sample.item for sample in table.samples if sample.split == "test"}
 
     labels, order = ["abcd"[n % 4] for n in range(200)], list(range(200))
@@ -151,5 +154,5 @@ def test_by_content_a_split_survives_mended_labels_and_new_names(seed, grouped):
 def test_by_content_a_subset_is_not_filled_with_copies():
     table = Table("image", [Sample(n, "ab"[n % 2]) for n in range(600)])
     prints = [n % 200 for n in range(600)]
-    chosen = choose_splits(table, prints, Selection(per_class=30, by_content=True), 0)
+    chosen = choose_splits(table, prints, prints, Selection(per_class=30, by_content=True), 0)
     assert len({prints[row] for row in chosen.rows("train")}) > 48  # 54 by chance, and 20 at worst

@@ -17,7 +17,7 @@ import twofold
 
 from helpers import sample_digits, stopped_after, weights
 
-STORED, SECOND, THIRD = (Path(__file__).parent / "stored" / version for version in "123")
+STORED, SECOND, THIRD, FOURTH = (Path(__file__).parent / "stored" / version for version in "1234")
 
 
 @pytest.fixture
@@ -76,3 +76,26 @@ def test_a_version_3_run_keeps_its_temperature_and_resumes_as_it_did(data, tmp_p
     for folder in (THIRD / "finished", run):
         (found,) = twofold.predict(folder, data / "2" / "003.png", precision="float32")
         assert list(found.probabilities.values()) == pytest.approx([0.293, 0.1, 0.607], abs=2e-3)
+
+
+def test_a_version_4_run_reads_a_tiff_and_resumes_as_it_did(data, tmp_path):
+    run = shutil.copytree(FOURTH / "unfinished", tmp_path / "run")
+    test = twofold.train(data, run, resume=True, device="cpu", report=False).test
+    assert (test.accuracy, test.count) == (1, 12)
+    assert_close(weights(run), weights(FOURTH / "finished"), rtol=0, atol=1e-3)
+    pages = [np.asarray(Image.open(data / digit / "003.png")) for digit in "20000"]
+    tifffile.imwrite(tmp_path / "pages.tif", np.stack(pages), photometric="minisblack")
+    for folder in (FOURTH / "finished", run):
+        (found,) = twofold.predict(folder, tmp_path / "pages.tif", precision="float32")
+        assert list(found.probabilities.values()) == pytest.approx([0.013, 0.006, 0.981], abs=2e-3)
+
+
+def test_an_earlier_run_knows_near_copies_by_its_training_files_where_those_are_at_hand(data):
+    for file in list(data.glob("*/*.png")):
+        (data / "test" / file.parent.name).mkdir(parents=True, exist_ok=True)
+        Image.open(file).save(data / "test" / file.parent.name / f"{file.stem}.jpg", quality=90)
+    (data / "train").mkdir()
+    for digit in "012":
+        (data / digit).rename(data / "train" / digit)
+    score = twofold.evaluate(FOURTH / "finished", data)
+    assert (score.count, score.near_copies) == (12, 48)

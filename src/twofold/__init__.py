@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from twofold.models.catalogue import create_model as create_model
     from twofold.recipes.files import load_recipe as load_recipe
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 # Names load on first use, so that `twofold --help` does not wait for torch.
 _HOMES = {

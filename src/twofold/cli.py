@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import signal
 import sys
@@ -63,11 +64,14 @@ def train(
     effort: o.Effort = None,
     minutes: o.Minutes = None,
     refit: o.Refit = None,
+    label_column: o.LabelColumn = None,
     settings: o.Settings = None,
     device: o.Device = "auto",
     memory: o.Memory = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace the run in --out, at the end.")
+    ] = False,
     report: o.Report = True,
     tensorboard: o.TensorBoard = False,
     quiet: o.Quiet = False,
@@ -94,6 +98,7 @@ def compare(
     effort: o.Effort = None,
     minutes: o.Minutes = None,
     refit: o.Refit = None,
+    label_column: o.LabelColumn = None,
     settings: o.Settings = None,
     device: o.Device = "auto",
     memory: o.Memory = None,
@@ -150,9 +155,11 @@ def reproduce(
 
 
 @app.command()
-def inspect(data: o.Data, json: o.Json = False, quiet: o.Quiet = False) -> None:
+def inspect(
+    data: o.Data, label_column: o.LabelColumn = None, json: o.Json = False, quiet: o.Quiet = False
+) -> None:
     """Show what is understood of the data: classes, splits, sizes, duplicates and bad files."""
-    found = twofold.inspect(data, quiet=quiet)
+    found = twofold.inspect(data, label_column=label_column, quiet=quiet)
     print(json_line(found) if json else found)
 
 
@@ -160,13 +167,16 @@ def inspect(data: o.Data, json: o.Json = False, quiet: o.Quiet = False) -> None:
 def evaluate(
     run: o.Run,
     data: o.Data,
+    label_column: o.LabelColumn = None,
     json: o.Json = False,
     device: o.Device = "auto",
     precision: o.Precision = "auto",
     quiet: o.Quiet = False,
 ) -> None:
     """Score a run on the test split, else validation, else all that it did not train on."""
-    score = twofold.evaluate(run, data, device=device, precision=precision, quiet=quiet)
+    score = twofold.evaluate(
+        run, data, label_column=label_column, device=device, precision=precision, quiet=quiet
+    )
     print(json_line(score) if json else score.details())
 
 
@@ -189,10 +199,13 @@ def predict(
 
 @app.command()
 def export(
-    run: o.Run, file: Annotated[Path, Argument(help="FILE.onnx")], quiet: o.Quiet = False
+    run: o.Run,
+    file: Annotated[Path, Argument(help="FILE.onnx")],
+    overwrite: o.OverwriteFile = False,
+    quiet: o.Quiet = False,
 ) -> None:
     """Write one ONNX file with the preprocessing inside, and check it against predict."""
-    print(twofold.export(run, file, quiet=quiet))
+    print(twofold.export(run, file, overwrite=overwrite, quiet=quiet))
 
 
 @app.command()
@@ -200,11 +213,14 @@ def decisions(
     run: o.Run,
     data: o.Data,
     file: Annotated[Path, Argument(help="FILE.png")],
+    label_column: o.LabelColumn = None,
     device: o.Device = "auto",
+    overwrite: o.OverwriteFile = False,
     quiet: o.Quiet = False,
 ) -> None:
     """Draw what a run's DPMs decide, as the DPN paper's Figure 5 does."""
-    print(f"{twofold.decisions(run, data, file, device=device, quiet=quiet)}; saved {file}")
+    found = twofold.decisions(**locals())
+    print(f"{found}; saved {file}")
 
 
 @app.command()
@@ -254,6 +270,11 @@ def main() -> None:
     # Sweeping torch's million objects, while they are imported and at the end, takes a second.
     gc.set_threshold(5000, 10, 100)
     atexit.register(gc.freeze)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # redirected, Windows would take a code page
+            stream.reconfigure(
+                encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
+            )
     before = signal.signal(signal.SIGTERM, leave)
     try:
         app(prog_name="twofold")

@@ -21,6 +21,11 @@ Precision = Annotated[str, Option(help="auto, float32, bfloat16 or float16.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
 Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
 
+LabelColumn = Annotated[
+    str | None, Option(help="The table's column of labels; or folder or filename, for those names.")
+]
+OverwriteFile = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
+
 Recipe = Annotated[str, Option(help="auto, a name from `recipes`, or a TOML file.")]
 Model = Annotated[str | None, Option(help="From `models`, or timm/NAME, torchvision/NAME.")]
 Epochs = Annotated[int | None, Option(help="Stretches the schedule to match.")]

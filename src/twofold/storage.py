@@ -21,7 +21,7 @@ from twofold.output import csv_text
 
 Settings = TypeVar("Settings")
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 """Of the run folder as a whole. Each version only adds keys and files to the one before."""
 
 STRICT = {"extra": "forbid", "strict": True, "allow_inf_nan": False}
@@ -78,6 +78,16 @@ def write_whole(path: Path, content: bytes) -> None:
             partial.unlink()
 
 
+def require_free(path: Path, overwrite: bool) -> None:
+    """Refuse, before any work, a file that cannot be written or that would replace another."""
+    if not path.parent.is_dir():
+        raise InputError(f"there is no folder {path.parent}")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder")
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(f"{path} already exists; use --overwrite to replace it, or another name")
+
+
 def partial_of(path: Path) -> Path:
     """Where a file lies while it is written."""
     return path.with_name(f".{path.name}.partial")
@@ -87,6 +97,12 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: object = Non
     """Write a safetensors file, with `notes` as JSON in its header."""
     dense = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     write_whole(path, save(dense, None if notes is None else {"notes": json.dumps(notes)}))
+
+
+def read_header(path: Path) -> tuple[list[str], Any]:
+    """The tensors' names and the notes, without reading the tensors."""
+    with reading(path), safe_open(path, "pt") as file:
+        return file.keys(), json.loads((file.metadata() or {}).get("notes", "null"))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:

@@ -22,15 +22,7 @@ from twofold.errors import InputError, listing, require
 from twofold.methods.outputs import all_logits
 from twofold.models.layers import chain
 from twofold.paths import StrPath
-from twofold.storage import (
-    check_version,
-    from_plain,
-    read_json,
-    read_tensors,
-    to_plain,
-    write_json,
-    write_tensors,
-)
+from twofold.storage import FORMAT_VERSION, from_plain, to_plain, write_json, write_tensors
 from twofold.training.hardware import Hardware
 from twofold.training.run_folder import RunFolder
 
@@ -169,7 +161,9 @@ class Classifier:
         return all_logits(run(self._inputs(samples)))[0].float().softmax(-1).cpu().numpy()
 
     def save(self, folder: RunFolder) -> None:
-        write_tensors(folder.weights, self.backbone.state_dict())
+        write_tensors(
+            folder.weights, self.backbone.state_dict(), {"format_version": FORMAT_VERSION}
+        )
         write_json(folder.description, to_plain(self.description))
 
 
@@ -178,12 +172,11 @@ def load(run: StrPath, *, device: str = "auto", precision: str = "auto") -> Clas
     folder = RunFolder(run)
     folder.require_finished()
     hardware = Hardware.choose(device, precision)
-    plain = read_json(folder.description)
-    check_version(plain, folder.description)
-    description = from_plain(Description, plain, folder.description)
+    plain, weights = folder.read_model()
+    description = from_plain(Description, plain, folder.description).as_trained()
     model = description.build_backbone()
     try:
-        model.load_state_dict(read_tensors(folder.weights)[0])
+        model.load_state_dict(weights)
     except RuntimeError as error:
         raise InputError(f"{folder.weights} does not fit {folder.description}: {error}") from error
     classifier = Classifier(model, description, hardware)

@@ -1,6 +1,6 @@
 """`model.json`: all that is needed to rebuild a model around its weights."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import torch
@@ -61,6 +61,13 @@ class Description:
         decoder = self.preprocessing.framing if self.preprocessing else self.sound
         assert decoder
         return decoder
+
+    def as_trained(self) -> "Description":
+        """With the setting that makes this release read pictures as the run's release did."""
+        if self.format_version > 4 or not self.preprocessing:
+            return self
+        framing = replace(self.preprocessing.framing, partial_reading=True)
+        return replace(self, preprocessing=replace(self.preprocessing, framing=framing))
 
     def build_backbone(self) -> nn.Module:
         """With weights still to be loaded. DPL leaves nothing to rebuild."""

@@ -91,3 +91,14 @@ def accuracy_by_coverage(answers: Answers) -> tuple[NDArray[Any], NDArray[Any]]:
 
 def _ratio(part: int, whole: int) -> float | None:
     return part / whole if whole else None
+
+
+def is_like_guessing(classes: Iterable[ClassScore]) -> bool:
+    """Whether the balanced accuracy is nearer to chance than to 1, and within what guessing would
+    reach one time in a hundred."""
+    tested = [(each.recall, each.count) for each in classes if each.recall is not None]
+    if len(tested) < 2:
+        return False
+    chance, mean = 1 / len(tested), sum(recall for recall, _ in tested) / len(tested)
+    error = chance * sum(chance * (1 - chance) / count for _, count in tested) ** 0.5
+    return mean < min(chance + 2.33 * error, (1 + chance) / 2)

@@ -53,6 +53,9 @@ def _windows(waves: Tensor, sound: Sound) -> Tensor:
 def _picture_views(pixels: Tensor, framing: Framing) -> Tensor:
     """`(batch, views, channels, height, width)`, as `Framing.decode` and `.views` give them."""
     channels, height, width = framing.input_shape
+    if framing.levels:
+        low, high = torch.tensor(framing.levels).T
+        pixels = (((pixels - low) / (high - low)).clamp(0, 1) * 255).round()
     images = pixels.permute(0, 3, 1, 2).float()
     if channels == 1:  # Pillow's weights
         shares = torch.tensor([19595, 38470, 7471])[:, None, None] / 65536

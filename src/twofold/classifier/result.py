@@ -32,6 +32,8 @@ class Result(Shown):
 
     def __str__(self) -> str:
         scores = [str(score) for score in (self.validation, self.test) if score]
+        if self.test and self.test.no_better_than_guessing:
+            scores.reverse()
         scores = scores or ["no score: the run trained on every sample"]
         return "\n".join([*scores, saved_in(self.out, RunFolder(self).report.exists())])
 

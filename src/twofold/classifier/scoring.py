@@ -4,21 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import Tensor
-
 from twofold.classifier import metrics
 from twofold.classifier.metrics import Answers, ClassScore
-from twofold.data.overlaps import find_copies, groups_across_splits, under_two_labels
+from twofold.data.overlaps import Copies, groups_across_splits, under_two_labels
 from twofold.data.table import Table
+from twofold.errors import listing
 from twofold.output import Shown, percent, table_lines
 
 MOST_IN_A_PRINTED_MATRIX = 12
 
 _REMARKS = {
     "trained_on": "left out {:,} that the run trained on",
+    "near_copies": "left out {:,} that are near copies of training samples",
     "unreadable": "left out {:,} of the data that cannot be read",
     "in_validation": "{:,} are in the run's validation split too",
-    "two_labels": "{:,} of the data have an identical copy under another label",
+    "two_labels": "{:,} of the data have a copy under another label",
     "shared_groups": "groups that are in more than one split: {:,}",
 }
 
@@ -36,9 +36,9 @@ class Score(Shown):
     unreadable: int = 0
     """Damaged or unsupported files, which were left out."""
     in_validation: int = 0
-    """Test samples with an identical file in the validation split."""
+    """Test samples with a copy in the validation split."""
     two_labels: int = 0
-    """Samples with an identical file under another label."""
+    """Samples with a copy under another label."""
     shared_groups: int = 0
     """Groups, such as speakers, that the data's own splits share."""
     held_out: bool = False
@@ -54,11 +54,17 @@ class Score(Shown):
     classes: dict[str, ClassScore] = field(default_factory=dict, repr=False)
     confusion: dict[str, dict[str, int]] = field(default_factory=dict, repr=False)
     """For each true class, how often each class was answered. Zeros are left out."""
+    near_copies: int = 0
+    """Samples left out of the score because they are near copies of ones that it trained on."""
+    untested: list[str] = field(default_factory=list)
+    """The model's classes of which no sample was scored."""
+    no_better_than_guessing: bool = False
 
     def __str__(self) -> str:
         span = "; 95% interval {:.1%} to {:.1%}".format(*self.interval) if self.interval else ""
         text = f"accuracy {self.accuracy:.2%} (error {1 - self.accuracy:.2%}{span})"
-        return "; ".join([f"{text} on {self.samples}", *self.remarks])
+        text = "; ".join([f"{text} on {self.samples}", *self.remarks])
+        return f"no better than guessing: {text}" if self.no_better_than_guessing else text
 
     @property
     def samples(self) -> str:
@@ -69,7 +75,10 @@ class Score(Shown):
     @property
     def remarks(self) -> list[str]:
         counts = {remark: getattr(self, name) for name, remark in _REMARKS.items()}
-        return [remark.format(count) for remark, count in counts.items() if count]
+        remarks = [remark.format(count) for remark, count in counts.items() if count]
+        if self.untested:
+            remarks.insert(0, f"never tested, with no sample to score: {listing(self.untested)}")
+        return remarks
 
     @property
     def confusions(self) -> list[tuple[str, str, int]]:
@@ -113,13 +122,14 @@ def score(answers: Answers, classes: Sequence[str], **facts: Any) -> Score:
         calibration_error=metrics.calibration_error(answers),
         classes=by_class,
         confusion=metrics.confusion(answers, classes),
+        untested=[name for name, each in by_class.items() if not each.count],
+        no_better_than_guessing=metrics.is_like_guessing(by_class.values()),
         **facts,
     )
 
 
-def findings(table: Table, fingerprints: Tensor) -> dict[str, Any]:
+def findings(table: Table, copies: Sequence[Copies]) -> dict[str, Any]:
     """The counts that a score of this data reports, by the names of `Score`'s fields."""
-    copies = find_copies(table, fingerprints)
     unseen = (same.splits for same in copies if "train" not in same.splits)
     return {
         "unreadable": len(table.damaged),

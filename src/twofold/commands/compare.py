@@ -40,6 +40,7 @@ def compare(
     pretrained: bool | None = None,
     refit: bool | None = None,
     validation: float | None = None,
+    label_column: str | None = None,
     settings: Mapping[str, Any] | None = None,
     effort: str | None = None,
     minutes: float | None = None,
@@ -58,7 +59,7 @@ def compare(
     and data are the same, unless `overwrite`. `report=False` writes only the runs.
     """
     named = {"model": model, "epochs": epochs, "per_class": per_class, "validation": validation}
-    named |= {"seed": seed, "pretrained": pretrained, "refit": refit}
+    named |= {"seed": seed, "pretrained": pretrained, "refit": refit, "label_column": label_column}
     request, names = Request.of(recipe, settings, effort, minutes, **named), _names(methods)
     require(seeds > 0, "seeds", seeds, "above 0")
     if "method" in request.settings:
@@ -66,7 +67,7 @@ def compare(
     first, audience = request.settings.get("seed", 0), Audience(tensorboard=tensorboard)
     require(isinstance(first, int), "seed", first, "a whole number")
     with study_in(as_path(out, "out"), COMPARISON_FILES, device, quiet) as study:
-        table = read_table(data)
+        table = read_table(data, request.label_column)
         arm = study.ranks.first(lambda: _shared_arm(study, table, request, names, device, memory))
         arms = {name: replace(arm, settings={**arm.settings, "method": name}) for name in names}
         trials = plan_trials(table, arms, range(first, first + seeds), study.out, device, memory)

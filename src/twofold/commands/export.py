@@ -16,11 +16,12 @@ from PIL import Image
 from twofold.classifier.classifier import Classifier, load
 from twofold.classifier.portable import Portable
 from twofold.console import say, silenced
+from twofold.data.depth import Levels
 from twofold.data.sounds import Sound
-from twofold.errors import InputError, TwofoldError, require
+from twofold.errors import TwofoldError, require
 from twofold.output import Shown
 from twofold.paths import StrPath, as_path
-from twofold.storage import write_whole
+from twofold.storage import require_free, write_whole
 
 TOLERANCE = 0.02
 
@@ -35,23 +36,27 @@ class Export(Shown):
     """The largest in any probability, between ONNX Runtime and `predict`."""
     rate: int | None = None
     """That a waveform must have."""
+    levels: Levels | None = None
+    """If the pixels are raw values in float32, those that the model takes for black and white."""
 
     def __str__(self) -> str:
-        return (
+        text = (
             f"saved {self.path} ({self.path.stat().st_size / 1e6:,.1f} MB); on {self.checked} "
             f"generated inputs it agrees with predict within {self.difference:.4f}"
-        ) + (f". It takes mono float32 at {self.rate:,} Hz" if self.rate else "")
+        )
+        if self.rate:
+            return f"{text}. It takes mono float32 at {self.rate:,} Hz"
+        return f"{text}. It takes the pictures' raw values, as float32" if self.levels else text
 
 
-def export(run: StrPath, file: StrPath, *, quiet: bool = False) -> Export:
+def export(run: StrPath, file: StrPath, *, overwrite: bool = False, quiet: bool = False) -> Export:
     """Write the run's model with its preprocessing, views and calibration as one ONNX file.
 
     Nothing is written unless ONNX Runtime gives what `predict` does, on inputs of several sizes.
     """
     path = as_path(file, "file")
     require(path.suffix.lower() == ".onnx", "the file's name", str(path), "one that ends in .onnx")
-    if not path.parent.is_dir():
-        raise InputError(f"there is no folder {path.parent}")
+    require_free(path, overwrite)
     with silenced(quiet):
         classifier = load(run, device="cpu", precision="float32")
         name, trials = "waveform" if classifier.description.sound else "pixels", _trials(classifier)
@@ -65,7 +70,8 @@ def export(run: StrPath, file: StrPath, *, quiet: bool = False) -> Export:
         )
     write_whole(path, content)
     sound = classifier.description.sound
-    return Export(path, name, sum(map(len, trials)), difference, sound.rate if sound else None)
+    rate = sound.rate if sound else None
+    return Export(path, name, sum(map(len, trials)), difference, rate, _levels(classifier))
 
 
 def _convert(classifier: Classifier, name: str, example: Any) -> bytes:
@@ -94,7 +100,14 @@ def _convert(classifier: Classifier, name: str, example: Any) -> bytes:
     program.model.metadata_props["class_names"] = json.dumps(classifier.classes)
     if sound:
         program.model.metadata_props["sample_rate"] = str(sound.rate)
+    if levels := _levels(classifier):
+        program.model.metadata_props["levels"] = json.dumps(levels)
     return program.model_proto.SerializeToString()
+
+
+def _levels(classifier: Classifier) -> Levels | None:
+    preprocessing = classifier.description.preprocessing
+    return preprocessing.framing.levels if preprocessing else None
 
 
 def _compare(classifier: Classifier, content: bytes, name: str, trials: list[Any]) -> float:
@@ -135,7 +148,11 @@ def _trials(classifier: Classifier) -> list[Any]:
         ]
     _, height, width = decoder.input_shape
     sizes = [(2, 2 * height + 7, 3 * width + 2), (1, height, width), (3, 97, 19), (1, 480, 640)]
-    return [np.stack([blots(*size) for _ in range(count)]) for count, *size in sizes]
+    batches = [np.stack([blots(*size) for _ in range(count)]) for count, *size in sizes]
+    if decoder.levels:
+        low, high = np.array(decoder.levels).T
+        return [(low + batch / 255 * (high - low)).astype(np.float32) for batch in batches]
+    return batches
 
 
 @contextmanager

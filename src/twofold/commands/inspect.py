@@ -8,6 +8,7 @@ from torch import Tensor
 
 from twofold.console import silenced
 from twofold.data.images import Framing
+from twofold.data.labels import require_no_measurements
 from twofold.data.loading import load, too_damaged
 from twofold.data.overlaps import (
     Copies,
@@ -23,6 +24,7 @@ from twofold.data.splits import require_classes
 from twofold.data.table import SPLITS, Kind, Table, class_indices
 from twofold.errors import InputError, listing
 from twofold.output import Shown, table_lines
+from twofold.recipes.profile import find_levels
 
 _MOST_LINES = 40
 
@@ -45,6 +47,8 @@ class Inspection(Shown):
     duplicates: list[Copies]
     left_out: list[dict[str, str]]
     """Each file's `path` and `reason`."""
+    notes: list[str]
+    """On how the source was read."""
     fault: str | None
     """Why `train` would refuse this data, if it would."""
 
@@ -69,9 +73,9 @@ class Inspection(Shown):
         if "all" in self.splits:
             yield "No split is held out, so train makes one"
         conflicting, leaking = under_two_labels(self.duplicates), across_splits(self.duplicates)
-        yield f"Sets of identical files: {len(self.duplicates):,}" + bool(self.duplicates) * (
-            f", of which {len(conflicting):,} under two labels and {len(leaking):,} across splits"
-        )
+        yield f"Sets of copies and near copies: {len(self.duplicates):,}" + bool(
+            self.duplicates
+        ) * (f", of which {len(conflicting):,} under two labels and {len(leaking):,} across splits")
         listed = dict.fromkeys(listing(c.paths, 4) for c in worst_first(self.duplicates))
         yield from _cut_short([f"  {paths}" for paths in listed])
         yield f"Left out: {len(self.left_out):,}"
@@ -80,11 +84,14 @@ class Inspection(Shown):
             yield f"train would stop: {self.fault}"
 
 
-def inspect(data: Data, *, quiet: bool = False) -> Inspection:
+def inspect(data: Data, *, label_column: str | None = None, quiet: bool = False) -> Inspection:
     """Read every sample of `data`, as `train` does before it starts, and say what was found."""
     with silenced(quiet):
-        table = read_table(data)
-        loaded = load(table, Sound() if table.kind == "sound" else Framing(), memory=0)
+        table = read_table(data, label_column)
+        decoder = (
+            Sound() if table.kind == "sound" else Framing(levels=find_levels(table, Framing()))
+        )
+        loaded = load(table, decoder, memory=0)
     table, (first, second) = loaded.table, loaded.extents.double().T
     sizes = {"height": first, "width": second}
     if table.kind == "sound":
@@ -105,8 +112,9 @@ def inspect(data: Data, *, quiet: bool = False) -> Inspection:
         imbalance=max(training) / min(training),
         groups=len({sample.group for sample in table.samples} - {""}),
         groups_across_splits=groups_across_splits(table),
-        duplicates=find_copies(table, loaded.fingerprints),
+        duplicates=find_copies(table, loaded.originals(), loaded.fingerprints),
         left_out=[{"path": table.name(e.item), "reason": e.reason} for e in table.damaged_first],
+        notes=table.notes,
         fault=too_damaged(table) or _fault_in_classes(table),
     )
 
@@ -119,6 +127,7 @@ def _spread(values: Tensor) -> dict[str, float]:
 def _fault_in_classes(table: Table) -> str | None:
     try:
         require_classes(table)
+        require_no_measurements([sample.label for sample in table.samples])
         class_indices(table.samples, table.classes())
     except InputError as error:
         return str(error)

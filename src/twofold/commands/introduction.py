@@ -11,8 +11,12 @@ def introduction(learner: Learner) -> dict[str, str]:
     splits = [split for split in data.stores if split != "refit"]
     counts = ", ".join(f"{len(data.stores[split]):,} {split}" for split in splits)
     form = f"{height}x{width} {'grey' if channels == 1 else 'colour'}"
+    if levels := recipe.input.levels:
+        form += ", from values " + " and ".join(f"{low:,g} to {high:,g}" for low, high in levels)
     if sound := recipe.sound:
         form = f"{sound.seconds:g} s windows at {sound.rate:,} Hz, {sound.front_end}"
+        if sound.bass:
+            form += " and bass bands from {:g} to {:g} Hz".format(*sound.bass)
     streamed = sum(data.stores[split].streamed for split in splits)
     form += f"; {streamed:,} do not fit --memory, and stream from disk" * bool(streamed)
     start = "pretrained" if recipe.pretrained else "from scratch"
@@ -21,7 +25,7 @@ def introduction(learner: Learner) -> dict[str, str]:
     places += [f"{len(objective.units)} DPMs"] * recipe.uses("dpm")
     changes = ", ".join(recipe.augment.in_use()) if recipe.tune.views != 1 else ""
     views = f", in {recipe.tune.views} fixed views" * (recipe.tune.views > 1)
-    calibration = "none, for want of samples" if recipe.calibration.share else "none"
+    calibration = "none: there are too few samples" if recipe.calibration.share else "none"
     if data.calibrates_on_validation:
         calibration = "on the validation split"
     elif data.held_back:

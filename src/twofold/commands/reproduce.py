@@ -28,6 +28,8 @@ from twofold.studies.reproduction import Finding, Reproduction
 
 _HARMLESS = "compile", "precision", "test_every", "validate_every", "epochs"
 """Settings that are not reported as changes. The epochs have a label of their own."""
+_WHOLE_TEST: dict[str, Any] = {"data.near_copies": False}
+"""The papers' figures count CIFAR's near copies of training images, so those beside them do too."""
 
 
 def paper_table(table: str) -> Reproduction:
@@ -71,7 +73,7 @@ def reproduce(
         for name, source in _sources(picked, data, dataset).items():
             ours = [row for row in every if row.recipe and row.dataset == name]
             arms = {
-                row.name: Arm(row.recipe or "", row.settings | dict(request.settings))
+                row.name: Arm(row.recipe or "", _WHOLE_TEST | row.settings | dict(request.settings))
                 for row in ours
             }
             trials |= plan_trials(source, arms, range(seeds), study.out, device, memory)

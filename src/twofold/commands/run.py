@@ -56,7 +56,7 @@ class Run:
         self.data, self.hardware, self.audience, self.ranks = data, hardware, audience, ranks
         self.learner = Learner(data, "train", recipe, hardware, ranks)
         self.files, self._grace = RunFiles(folder, ranks), STEPS_OF_GRACE
-        self._board = Board(folder.board, audience.tensorboard and ranks.is_first)
+        self._board = Board(folder.home.board, audience.tensorboard and ranks.is_first)
 
     @property
     def recipe(self) -> Recipe:
@@ -139,12 +139,11 @@ class Run:
         if not self.ranks.is_first and self._grace:
             self._grace -= 1
             return
-        if files.is_begun or not files.folder.is_begun:
-            files.save(self.learner, epoch)
-            files.writer.wait()
-            say(f"Stopped and saved after {self._place(epoch)}; --resume goes on from there")
-        else:
-            say(f"Stopped. {files.folder.path} still holds the earlier run")
+        files.save(self.learner, epoch)
+        files.writer.wait()
+        say(f"Stopped and saved after {self._place(epoch)}; --resume goes on from there")
+        if files.folder.replaces:
+            say(f"Until it ends, {files.folder.home.path} holds the earlier run")
         leave(signal)
 
     def _place(self, epochs_done: int) -> str:

@@ -9,7 +9,9 @@ from twofold.classifier.classifier import Classifier
 from twofold.classifier.metrics import Answers, answer
 from twofold.classifier.scoring import Score, findings, score
 from twofold.console import say
+from twofold.data.labels import require_no_measurements
 from twofold.data.loading import MEMORY, Loaded, account_for_left_out, load
+from twofold.data.overlaps import copies_among, find_copies
 from twofold.data.splits import choose_splits, hold_back, require_classes, wanted
 from twofold.data.table import SPLITS, Table, class_indices
 from twofold.errors import InputError, listing
@@ -44,28 +46,33 @@ class RunData:
         self.memory = MEMORY if memory is None else memory
         if not table.damaged:  # else they may be the cause, and are named first
             require_classes(table)
+        require_no_measurements([sample.label for sample in table.samples])
         needed = wanted(table, recipe.data, recipe.seed)
         loaded = shelf.part(needed) if shelf else load(needed, recipe.decoder, self.memory)
         account_for_left_out(loaded.table)
         self.fingerprints = prints = loaded.fingerprints
-        ties = range(len(prints)) if part_copies else prints.tolist()
-        self.table = choose_splits(loaded.table, ties, recipe.data, recipe.seed)
-        self.classes, self.findings = self.table.classes(), findings(self.table, prints)
+        near = recipe.data.near_copies is not False
+        originals = loaded.originals(near)
+        ties = range(len(prints)) if part_copies else originals
+        self.table = choose_splits(loaded.table, prints.tolist(), ties, recipe.data, recipe.seed)
+        self.copies = find_copies(self.table, originals, prints)
+        self.classes, self.findings = self.table.classes(), findings(self.table, self.copies)
 
         rows = {split: self.table.rows(split) for split in SPLITS}
         if recipe.refit:
             rows["refit"] = rows["train"] + rows["validation"]
         learned = "refit" if recipe.refit else "train"
-        seen = {"validation": prints[rows["train"]], "test": prints[rows[learned]]}
-        self.stores, self.labels, self.trained_on = {}, {}, {}
+        seen = {"validation": rows["train"], "test": rows[learned]}
+        self.stores, self.labels, self.trained_on, self.near_copies = {}, {}, {}, {}
         for split, all_rows in rows.items():
-            copies = torch.isin(prints[all_rows], seen.get(split, prints[:0])).tolist()
-            kept = [row for row, is_copy in zip(all_rows, copies, strict=True) if not is_copy]
+            identical, near_only = copies_among(all_rows, seen.get(split, []), prints, originals)
+            left_out = {*identical, *near_only}
+            kept = [row for row in all_rows if row not in left_out]
+            self.trained_on[split], self.near_copies[split] = len(identical), near_only
             if kept:
                 samples = (self.table.samples[row] for row in kept)
                 self.labels[split] = class_indices(samples, self.classes)
                 self.stores[split] = loaded.store.subset(kept)
-                self.trained_on[split] = len(all_rows) - len(kept)
             elif all_rows:
                 say(f"Every {split} sample is a copy of a training sample, so none is scored")
         self.held_back: list[int] = []
@@ -82,15 +89,24 @@ class RunData:
             torch.tensor(self.labels[learned]),
         )
         held_back = prints[rows["train"]][self.held_back]
-        self.record = Record(seen["test"], labels, self.classes, held_out, held_back)
+        sketches = torch.from_numpy(loaded.sketches[rows[learned]])
+        self.record = Record(
+            prints[rows[learned]],
+            labels,
+            self.classes,
+            held_out,
+            held_back,
+            sketches if near else sketches[:0],
+            prints[self.near_copies["validation"] + self.near_copies["test"]],
+        )
 
     @cached_property
     def digest(self) -> str:
         """Stands for every sample's content, label and split, in order."""
         samples = [(sample.label, sample.split, sample.group) for sample in self.table.samples]
-        return sha256(
-            repr((samples, self.classes, self.fingerprints.tolist())).encode()
-        ).hexdigest()
+        unscored = self.near_copies["validation"] + self.near_copies["test"]
+        facts = samples, self.classes, self.fingerprints.tolist(), *unscored
+        return sha256(repr(facts).encode()).hexdigest()
 
     def require_same_on_all(self, ranks: Ranks) -> None:
         digests = ranks.gather(self.digest) if ranks.count > 1 else []
@@ -111,6 +127,7 @@ class RunData:
             self.classes,
             split=split,
             trained_on=self.trained_on[split],
+            near_copies=len(self.near_copies[split]),
             held_out=split not in self.own_splits,
             chose="the temperature" * (split == "validation" and self.calibrates_on_validation),
             **self.findings | ({} if split == "test" else {"in_validation": 0}),

@@ -9,6 +9,7 @@ from twofold.commands.run_scores import Scores
 from twofold.models.cost import count_parameters
 from twofold.storage import from_plain, read_json, write_json
 from twofold.training.checkpoint import Checkpoint, History, Writer
+from twofold.training.claims import require_own
 from twofold.training.margins import Margins
 from twofold.training.ranks import Ranks
 from twofold.training.run_folder import RunFolder
@@ -22,7 +23,7 @@ class RunFiles:
         self.history: History = []
         self.scores = Scores()
         self.is_begun = False
-        """Whether the folder is this run's. Until then it may hold one that is to be replaced."""
+        """Whether the run has written to its folder."""
 
     def recall(self) -> Checkpoint:
         folder, self.is_begun = self.folder, True
@@ -42,7 +43,7 @@ class RunFiles:
         if not self.ranks.is_first:
             return
         learner.trainer.require_finite(epoch)
-        if not was_begun:  # only now, so that a run that cannot start replaces nothing
+        if not was_begun:  # only now, so that a run that cannot start leaves nothing
             self.folder.begin(learner.recipe, learner.data.table, learner.data.record)
         self._write_metrics(learner)
         temperature = self.scores.temperature and asdict(self.scores.temperature)
@@ -55,6 +56,7 @@ class RunFiles:
 
         def write() -> None:
             self.writer.wait()
+            require_own(self.folder.home, results_only=not self.folder.replaces)  # by now
             self._write_metrics(learner)
             learner.classifier.save(self.folder)
             if command:

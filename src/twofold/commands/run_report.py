@@ -14,7 +14,6 @@ from twofold.commands.run_scores import Scores
 from twofold.console import say
 from twofold.data.overlaps import (
     across_splits,
-    find_copies,
     groups_across_splits,
     under_two_labels,
     worst_first,
@@ -47,17 +46,18 @@ def write_report(
     keys = [k for k in ("validation_accuracy", "test_accuracy") if plots.has_curve(curves, k)]
     seconds = sum(entry["train_seconds"] for entry in history)
     training = f"{describe_training(learner)}; {seconds:,.0f} s of steps"
+    is_guessing = bool(score and score.no_better_than_guessing)  # and so no judge of labels
     write_page(
         folder.report,
         "run.html",
-        name=folder.path.resolve().name,
+        name=folder.home.path.resolve().name,
         score=score,
         classes=_shown_classes(score) if score else [],
         temperature=learner.classifier.description.temperature,
         mixes=learner.objective.dpl is not None,
         curves=[plots.by_epoch(curves, key) for key in ("loss", *keys)],
         answered=_answered(learner, score.split, answers) if score and answers else None,
-        doubts=_doubts(folder, learner, *margins),
+        doubts=None if is_guessing else _doubts(folder, learner, *margins),
         findings=_findings(learner),
         decisions=_decisions(learner, score.split if score else "train"),
         facts=introduction(learner) | {"Training": training},
@@ -107,7 +107,7 @@ def _doubts(folder: RunFolder, learner: Learner, margins: Tensor, rivals: Tensor
     ]
     write_csv(folder.doubts, ("path", "label", "suggested", "margin"), lines)
     if count := int((margins < 0).sum()):
-        say(f"Training labels that may be wrong: {count:,}; see {folder.doubts}")
+        say(f"Training labels that may be wrong: {count:,}; see {folder.home.doubts}")
     shown = exhibits(learner.classifier, store, columns[0][: min(count, SHOWN)])
     return {
         "count": count,
@@ -117,12 +117,12 @@ def _doubts(folder: RunFolder, learner: Learner, margins: Tensor, rivals: Tensor
 
 
 def _findings(learner: Learner) -> dict[str, Any]:
-    table = learner.data.table
-    copies = find_copies(table, learner.data.fingerprints)
+    table, copies = learner.data.table, learner.data.copies
     return {
         "copies": worst_first(copies),
         "conflicting": len(under_two_labels(copies)),
         "leaking": len(across_splits(copies)),
+        "notes": table.notes,
         "groups": groups_across_splits(table),
         "left_out": [(table.name(entry.item), entry.reason) for entry in table.damaged_first],
     }

@@ -1,10 +1,11 @@
 """`evaluate` and `predict`."""
 
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from os import fspath
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,13 +13,15 @@ from twofold.classifier.classifier import Classifier, Prediction, load
 from twofold.classifier.metrics import Answers, answer
 from twofold.classifier.scoring import Score, findings, score
 from twofold.console import Progress, silenced
-from twofold.data.items import fingerprint
-from twofold.data.loading import account_for_left_out
+from twofold.data import loading
+from twofold.data.loading import Loaded, account_for_left_out
+from twofold.data.near_copies import find_originals
+from twofold.data.overlaps import find_copies
 from twofold.data.sources.any_source import Data, read_table
-from twofold.data.store import decode_each, reason
-from twofold.data.table import LeftOut, Sample, Table, class_indices
+from twofold.data.table import Table, class_indices
 from twofold.errors import InputError
 from twofold.paths import StrPath
+from twofold.recipes.files import load_recipe
 from twofold.training.run_folder import Record, RunFolder
 
 
@@ -26,47 +29,63 @@ def evaluate(
     run: StrPath,
     data: Data,
     *,
+    label_column: str | None = None,
     device: str = "auto",
     precision: str = "auto",
     quiet: bool = False,
 ) -> Score:
     """Score a run on `data`'s test split, else its validation split, else all of it.
 
-    Samples that the run trained on never count, so the folder that was trained on gives the
-    score on what the run held out.
+    Samples that the run trained on never count, nor do near copies of them, so the folder that was
+    trained on gives the score on what the run held out. `label_column` is by default the run's.
     """
     with silenced(quiet):
-        classifier = load(run, device=device, precision=precision)
-        record, table = RunFolder(run).read_record(), read_for(classifier, data)
-        split = held_out_split(table)
-        table, prints = _fingerprinted(table, split)
+        classifier, folder = load(run, device=device, precision=precision), RunFolder(run)
+        record, whole = folder.read_record(), read_for(classifier, folder, data, label_column)
+        split = held_out_split(whole)
+        loaded = loading.load(_part(whole, split), classifier.decoder, memory=0)
+        table, prints = loaded.table, loaded.fingerprints
+        account_for_left_out(table)
+        if record.sketches is None:
+            trained = loaded
+            if split != "all":
+                trained = loading.load(_part(whole, "train"), classifier.decoder, memory=0)
+            record = _with_sketches(record, trained)
         is_trained = torch.isin(prints, record.trained)
         chosen, held_out = ~is_trained, False
         if split == "all" and (own := _held_out(table, prints, record)):
             (split, chosen), held_out = own, True
-        samples = [table.samples[row] for row in torch.where(chosen & ~is_trained)[0].tolist()]
-        class_indices(samples, classifier.classes)  # refuse an unknown class before any work
-        remarks = findings(table, prints)
-        answers, read = _answer(classifier, samples, table)
-        passed_over = len(table.samples) - len(samples)
-        account_for_left_out(replace(table, samples=read, passed_over=passed_over))
-    if not read:
-        raise InputError(
-            f"{fspath(run)} trained on every {table.kind} that would be scored, or on its group"
-        )
-    remarks |= {"unreadable": len(table.damaged), "held_out": held_out}
-    seen = torch.isin(prints, record.held_out.get("validation", prints[:0])) & chosen & ~is_trained
+        chosen = chosen & ~is_trained
+        is_near = chosen & _near_copies(loaded, record)
+        if not (rows := torch.where(chosen & ~is_near)[0].tolist()):
+            raise InputError(
+                f"{fspath(run)} trained on every {table.kind} that would be scored, on a near copy "
+                "of it, or on its group"
+            )
+        answers = _answer(classifier, loaded, rows)
+    near = record.sketches is not None and len(record.sketches) > 0
+    remarks = findings(table, find_copies(table, loaded.originals(near), prints))
+    seen = torch.isin(prints[rows], record.held_out.get("validation", prints[:0]))
     if split != "validation":
         remarks["in_validation"] = int(seen.sum())
     temperature = classifier.description.temperature
     if split != "test" and temperature and temperature.split == "validation" and seen.any():
         remarks["chose"] = "the temperature"
-    remarks |= {"split": split, "trained_on": int(is_trained.sum())}
-    return score(Answers.of(answers), classifier.classes, **remarks)
+    remarks |= {"split": split, "held_out": held_out}
+    remarks |= {"trained_on": int(is_trained.sum()), "near_copies": int(is_near.sum())}
+    return score(answers, classifier.classes, **remarks)
 
 
-def read_for(classifier: Classifier, data: Data) -> Table:
-    table, kind = read_table(data), classifier.decoder.kind
+def read_for(
+    classifier: Classifier, folder: RunFolder, data: Data, label_column: str | None
+) -> Table:
+    """Data of the model's kind. The run's own label column serves, if the data has it."""
+    table = None
+    if label_column is None and folder.recipe.exists():
+        own = load_recipe(folder.recipe).data.label_column
+        with suppress(InputError):
+            table = read_table(data, own) if own else None
+    table, kind = table or read_table(data, label_column), classifier.decoder.kind
     if table.kind != kind:
         raise InputError(f"the model takes {kind}s, and the data is {table.kind}s")
     return table
@@ -76,18 +95,38 @@ def held_out_split(table: Table) -> str:
     return next((name for name in ("test", "validation") if table.rows(name)), "all")
 
 
-def _fingerprinted(table: Table, split: str) -> tuple[Table, Tensor]:
-    """The table of that split alone, and the fingerprint of each of its samples."""
-    part = replace(table, samples=[], left_out=[])
-    part.left_out += (e for e in table.left_out if e.label is None or split in ("all", e.split))
-    prints = []
-    for sample in (s for s in table.samples if split in ("all", s.split)):
-        try:
-            prints.append(fingerprint(sample.item))
-            part.samples.append(sample)
-        except (OSError, ValueError) as error:
-            part.left_out.append(LeftOut.unreadable(sample, reason(error)))
-    return part, torch.tensor(prints, dtype=torch.int64)
+def _part(table: Table, split: str) -> Table:
+    samples = [sample for sample in table.samples if split in ("all", sample.split)]
+    left_out = [e for e in table.left_out if e.label is None or split in ("all", e.split)]
+    return replace(table, samples=samples, left_out=left_out)
+
+
+def _with_sketches(record: Record, loaded: Loaded) -> Record:
+    """A run from before format version 5 has none, but its training samples may be at hand."""
+    row_of = {each: row for row, each in enumerate(loaded.fingerprints.tolist())}
+    sketches = np.zeros((len(record.trained), loaded.sketches.shape[1]), np.int8)
+    for place, each in enumerate(record.trained.tolist()):
+        if each in row_of:
+            sketches[place] = loaded.sketches[row_of[each]]
+    return record._replace(sketches=torch.from_numpy(sketches))
+
+
+def _near_copies(loaded: Loaded, record: Record) -> Tensor:
+    """A mask of the near copies of training samples. What the run has judged stays judged so."""
+    prints, count = loaded.fingerprints, len(record.trained)
+    is_near, judged = torch.zeros(len(prints), dtype=torch.bool), [record.trained]
+    if record.near_copies is not None:
+        is_near = torch.isin(prints, record.near_copies)
+        judged += record.held_out.values()
+    is_new = ~torch.isin(prints, torch.cat(judged))
+    if is_new.any() and record.sketches is not None and len(record.sketches):
+        labels = [record.classes[label] for label in record.labels.tolist()]
+        labels += [sample.label for sample in loaded.table.samples]
+        both = torch.cat([record.trained, prints])
+        sketches = np.concatenate([record.sketches.numpy(), loaded.sketches])
+        originals = find_originals(both.tolist(), sketches, labels, loaded.table.kind)
+        is_near |= is_new & torch.from_numpy(np.isin(originals[count:], originals[:count]))
+    return is_near
 
 
 def _held_out(table: Table, prints: Tensor, record: Record) -> tuple[str, Tensor] | None:
@@ -102,26 +141,14 @@ def _held_out(table: Table, prints: Tensor, record: Record) -> tuple[str, Tensor
     return "all", torch.tensor([not s.group or s.group not in heard for s in table.samples])
 
 
-def _answer(
-    classifier: Classifier, samples: list[Sample], table: Table
-) -> tuple[list[Any], list[Sample]]:
-    """The answers, and the samples that they are for. The others are left out of `table`."""
-    read, index = [], {name: number for number, name in enumerate(classifier.classes)}
-
-    def arrays(progress: Progress) -> Iterator[Any]:
-        items = [sample.item for sample in samples]
-        decoded = decode_each(items, classifier.decoder, classifier.hardware.ahead)
-        for sample, array in zip(samples, decoded, strict=True):
+def _answer(classifier: Classifier, loaded: Loaded, rows: list[int]) -> Answers:
+    labels = class_indices((loaded.table.samples[row] for row in rows), classifier.classes)
+    arrays, answers = loaded.store.subset(rows).arrays(classifier.hardware.ahead), []
+    with classifier.hardware.tuned(), Progress("Scoring", len(rows)) as progress:
+        for scores, label in zip(classifier.probabilities(arrays), labels, strict=True):
+            answers.append(answer(scores, label))
             progress.advance(1)
-            if isinstance(array, str):
-                table.left_out.append(LeftOut.unreadable(sample, array))
-            else:
-                read.append(sample)
-                yield array
-
-    with classifier.hardware.tuned(), Progress("Scoring", len(samples)) as progress:
-        found = enumerate(classifier.probabilities(arrays(progress)))
-        return [answer(scores, index[read[row].label]) for row, scores in found], read
+    return Answers.of(answers)
 
 
 def predict(

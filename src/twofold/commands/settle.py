@@ -19,11 +19,12 @@ from twofold.models.catalogue import ARCHITECTURES, find_architecture
 from twofold.paths import StrPath
 from twofold.recipes.auto import Choice, Effort
 from twofold.recipes.files import load_recipe, with_settings
-from twofold.recipes.profile import profile
+from twofold.recipes.profile import find_levels, profile
 from twofold.recipes.recipe import Recipe
 from twofold.training.hardware import Hardware
 
 _FIXED = "model", "epochs", "pretrained", "data.per_class", "data.holdout", "data.validation"
+_READING = "input.planes", "input.partial_reading"
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Request:
         **named: Any,
     ) -> "Request":
         """`named` are the settings that have an option of their own. None leaves one unset."""
-        keys = {"per_class": "data.per_class", "validation": "data.validation"}
+        keys = {name: f"data.{name}" for name in ("per_class", "validation", "label_column")}
         given = {keys.get(name, name): value for name, value in named.items() if value is not None}
         return cls(recipe, {**(settings or {}), **given}, effort, minutes)
 
@@ -66,13 +67,34 @@ class Request:
     def is_auto(self) -> bool:
         return self.recipe == "auto"
 
+    @property
+    def label_column(self) -> str | None:
+        """It is needed before the rest of the recipe, which follows from the data."""
+        if "data.label_column" in self.settings or self.is_auto:
+            chosen = self.settings.get("data.label_column")
+            require(isinstance(chosen, str | None), "data.label_column", chosen, "a name")
+            return chosen
+        return _as_recipe(self.recipe).data.label_column
+
+    def resuming(self, saved: Recipe) -> "Request":
+        """With what a run took from the data, the clock or its release, and not from a recipe."""
+        kept: dict[str, Any] = {"data.label_column": saved.data.label_column}
+        kept |= {"data.near_copies": saved.data.near_copies}
+        kept |= {"input.partial_reading": saved.input.partial_reading}
+        if self.recipe == "dpl-cifar" and saved.input.partial_reading:  # as it was up to 0.4.0
+            kept["init"] = saved.init
+        if self.minutes:
+            kept["epochs"] = saved.epochs
+        settings = {key: value for key, value in kept.items() if value is not None}
+        return replace(self, settings={**settings, **self.settings}, minutes=None)
+
     def base(self, table: Table, hardware: Hardware) -> StrPath | Recipe:
         """The recipe that the settings then change. `auto`'s is chosen around what they fix."""
         if not self.is_auto:
             return self.recipe
-        settings = {key: value for key, value in self.settings.items() if key in _FIXED}
+        settings = {key: value for key, value in self.settings.items() if key in _FIXED + _READING}
         fixed = with_settings(Recipe(model="", epochs=1), settings)
-        data, on_gpu = profile(table, fixed.data), hardware.device.type == "cuda"
+        data, on_gpu = profile(table, fixed.data, fixed.input), hardware.device.type == "cuda"
         model, memory = fixed.model or None, hardware.step_memory
         effort: Effort = self.effort or "normal"
         epochs = fixed.epochs if "epochs" in settings else None
@@ -87,6 +109,9 @@ def choose_views(recipe: Recipe, settings: Mapping[str, Any], data: RunData) -> 
     asked = any(key.startswith("augment.") for key in settings) and "tune.views" not in settings
     if asked and recipe.tune.views == 1:  # the first view is never augmented
         recipe = with_settings(recipe, {"tune.views": 2})
+    if recipe.input.levels:  # the values are measurements, and their level may be the class
+        unchanged = {"augment.colour": 0, "augment.solarize": 0}
+        recipe = with_settings(recipe, {k: v for k, v in unchanged.items() if k not in settings})
     if recipe.sound or recipe.tune.views == 1:
         return recipe
     flip = settings.get("augment.flip")
@@ -99,13 +124,15 @@ def choose_views(recipe: Recipe, settings: Mapping[str, Any], data: RunData) -> 
 
 def settle_recipe(base: StrPath | Recipe, settings: Mapping[str, Any], table: Table) -> Recipe:
     """The base recipe with the settings applied, and what the model needs filled in."""
-    recipe = with_settings(base if isinstance(base, Recipe) else load_recipe(base), settings)
+    recipe = with_settings(_as_recipe(base), settings)
     if recipe.refit and not (table.rows("validation") or recipe.data.validation):
         say("There is no validation split to refit on: the run trains on all but the test split")
         recipe = replace(recipe, refit=False)
     if recipe.refit and recipe.data.per_class and table.rows("validation"):
         raise InputError("--refit on the data's own validation split would exceed --per-class")
     architecture = find_architecture(recipe.model)
+    if recipe.pretrained and architecture.weights:
+        architecture.weights.require_available()
     if table.kind == "sound":
         sound = recipe.sound or Sound()
         channels = architecture.channels_for(sound.channels)
@@ -114,7 +141,7 @@ def settle_recipe(base: StrPath | Recipe, settings: Mapping[str, Any], table: Ta
         asker = recipe.model if architecture.takes_sound else "the recipe"
         raise InputError(f"{asker} takes sound, and the data is images")
     else:
-        recipe = replace(recipe, input=_settle_framing(recipe.input, architecture))
+        recipe = replace(recipe, input=_settle_framing(recipe.input, architecture, table))
     clip_norm = recipe.optimizer.clip_norm
     if clip_norm is None and recipe.init != architecture.stable_init:
         clip_norm = architecture.clip_norm
@@ -126,9 +153,14 @@ def settle_recipe(base: StrPath | Recipe, settings: Mapping[str, Any], table: Ta
     )
 
 
-def _settle_framing(given: Framing, architecture: Architecture) -> Framing:
+def _as_recipe(given: StrPath | Recipe) -> Recipe:
+    return given if isinstance(given, Recipe) else load_recipe(given)
+
+
+def _settle_framing(given: Framing, architecture: Architecture, table: Table) -> Framing:
     return replace(
         given,
+        levels=given.levels or (None if given.partial_reading else find_levels(table, given)),
         size=given.size or architecture.size,
         channels=given.channels or architecture.channels,
         short_side=given.short_side or (None if given.size else architecture.short_side),

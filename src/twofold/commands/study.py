@@ -11,6 +11,7 @@ from twofold.commands.trials import Trial
 from twofold.commands.workload import Workload
 from twofold.console import Progress, say, silenced
 from twofold.errors import InputError, memory_checked
+from twofold.storage import write_whole
 from twofold.training.forks import Advance, run_forked
 from twofold.training.hardware import Hardware
 from twofold.training.ranks import Ranks, joined
@@ -29,8 +30,10 @@ def study_in(out: Path, outputs: Sequence[str], device: str, quiet: bool) -> Ite
     def check() -> None:
         if out.is_file():
             raise InputError(f"{out} is a file, and a study needs a folder")
-        others = [name for name in outputs if (out / name).exists()]
-        if others and not (out / Study.MARK).exists():
+        mark = out / Study.MARK
+        # Before version 0.5.0 the mark was empty, and did not list the study's files.
+        own = (mark.read_text(encoding="utf-8").splitlines() or outputs) if mark.exists() else ()
+        if others := [name for name in outputs if (out / name).exists() and name not in own]:
             raise InputError(
                 f"{out} already holds {others[0]}, not from a study; use another --out"
             )
@@ -38,18 +41,21 @@ def study_in(out: Path, outputs: Sequence[str], device: str, quiet: bool) -> Ite
     remedy = "try --at-once 1, or a lower batch_size or --memory. Finished runs are kept"
     with silenced(quiet), memory_checked(remedy), joined(Hardware.choose(device).device) as ranks:
         ranks.first(check)
-        yield Study(out, ranks)
+        yield Study(out, outputs, ranks)
 
 
 class Study:
     MARK = ".twofold-study"
 
-    def __init__(self, out: Path, ranks: Ranks) -> None:
-        self.out, self.ranks, self.workload = out, ranks, Workload()
+    def __init__(self, out: Path, outputs: Sequence[str], ranks: Ranks) -> None:
+        self.out, self.outputs, self.ranks, self.workload = out, outputs, ranks, Workload()
 
     def mark(self) -> None:
         self.out.mkdir(parents=True, exist_ok=True)
-        (self.out / self.MARK).touch()
+        mark = self.out / self.MARK
+        listed = mark.read_text(encoding="utf-8").splitlines() if mark.exists() else None
+        if listed != []:
+            write_whole(mark, "\n".join(dict.fromkeys([*(listed or ()), *self.outputs])).encode())
 
     def results(self, trials: Sequence[Trial]) -> list[Result | None]:
         """From whichever rank's disk has each."""

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from twofold.classifier.result import Result
@@ -13,10 +15,10 @@ from twofold.commands.settle import Request, choose_views, settle_recipe
 from twofold.console import say, silenced
 from twofold.data.sources.any_source import Data, read_table
 from twofold.errors import memory_checked
-from twofold.paths import StrPath
-from twofold.recipes.files import load_recipe
+from twofold.paths import StrPath, as_path
 from twofold.recipes.recipe import Recipe
 from twofold.storage import read_json
+from twofold.training.claims import claimed
 from twofold.training.hardware import Hardware
 from twofold.training.ranks import Ranks, joined
 from twofold.training.run_folder import RunFolder
@@ -39,6 +41,7 @@ def train(
     seed: int | None = None,
     pretrained: bool | None = None,
     refit: bool | None = None,
+    label_column: str | None = None,
     settings: Mapping[str, Any] | None = None,
     effort: str | None = None,
     minutes: float | None = None,
@@ -53,7 +56,7 @@ def train(
 ) -> Result:
     """Train a classifier on `data`, and save it in the folder `out`.
 
-    `recipe` is `auto`, a built-in name, a TOML file or a `Recipe`. The next seven arguments
+    `recipe` is `auto`, a built-in name, a TOML file or a `Recipe`. The next eight arguments
     override its parts, and `settings` any other, by dotted key: `{"dpl.alpha": 0.5}`.
     `effort` is `quick`, `normal` or `best`, for `auto`. `minutes` sets the epochs to fit that time.
     `memory` is the GiB of decoded samples to hold, 2 by default; the rest stream from disk.
@@ -62,6 +65,7 @@ def train(
     """
     named = {"model": model, "method": method, "epochs": epochs, "seed": seed}
     named |= {"per_class": per_class, "pretrained": pretrained, "refit": refit}
+    named["label_column"] = label_column
     request = Request.of(recipe, settings, effort, minutes, **named)
     folder, deadline = RunFolder(out), minutes and time.monotonic() + 60 * minutes
     command = repeating_command("train", data, "--recipe", folder.recipe) if report else None
@@ -70,33 +74,47 @@ def train(
         stack.enter_context(silenced(quiet))
         stack.enter_context(memory_checked(FOR_WANT_OF_MEMORY))
         ranks = stack.enter_context(joined(Hardware.choose(device).device))
-        saved = ranks.first(lambda: _claim(stack, folder, ranks, resume, overwrite))
-        samples, settled, hardware = _prepare(data, request, folder, saved, device, memory, ranks)
-        run = Run(folder, samples, settled, hardware, audience, ranks)
+        inputs = _files_among(data, recipe)
+        target, saved = ranks.first(lambda: _claim(stack, folder, ranks, resume, overwrite, inputs))
+        samples, settled, hardware = _prepare(data, request, target, saved, device, memory, ranks)
+        run = Run(target, samples, settled, hardware, audience, ranks)
         if saved:
-            ranks.first(lambda: folder.require_same(run.recipe, samples.record))
-        if not (saved and ranks.first(lambda: folder.is_complete)):
+            ranks.first(lambda: target.require_same(run.recipe, samples.record))
+        if not (saved and ranks.first(lambda: target.is_complete)):
             finish(run.fit(saved is not None, deadline))
         return ranks.first(lambda: Result.read(folder))
 
 
+def _files_among(data: Data, recipe: object) -> list[Path]:
+    given = [recipe, *(data.values() if isinstance(data, Mapping) else [data])]
+    return [as_path(each, "data") for each in given if isinstance(each, str | PathLike)]
+
+
 def _claim(
-    stack: ExitStack, folder: RunFolder, ranks: Ranks, resume: bool, overwrite: bool
-) -> Recipe | None:
-    """Hold the folder until `stack` closes. Returns the recipe of the run to go on with, if any."""
-    if _is_restart(folder, ranks):
+    stack: ExitStack,
+    folder: RunFolder,
+    ranks: Ranks,
+    resume: bool,
+    overwrite: bool,
+    inputs: list[Path],
+) -> tuple[RunFolder, Recipe | None]:
+    """Hold the folder until `stack` closes. Returns the folder to train in, and the recipe of the
+    run to go on with, if any."""
+    if _is_restart(folder, ranks) or _is_restart(folder.replacement, ranks):
         resume, overwrite = True, False
-    stack.enter_context(folder.claimed(resume=resume, overwrite=overwrite))
-    if resume and not folder.is_begun:
+    target = stack.enter_context(claimed(folder, resume=resume, overwrite=overwrite, inputs=inputs))
+    if resume and not target.is_begun:
         say(f"{folder.path} has no checkpoint to resume from, so this starts afresh")
-    return load_recipe(folder.recipe) if resume and folder.is_begun else None
+    return target, target.read_recipe() if resume and target.is_begun else None
 
 
 def _is_restart(folder: RunFolder, ranks: Ranks) -> bool:
     """Whether torchrun has started this run's processes again, on some of the same machines."""
     if not (ranks.launches and folder.metrics.is_file()):
         return False
-    return not set(ranks.launches).isdisjoint(read_json(folder.metrics).get("launches", ()))
+    metrics = read_json(folder.metrics)
+    launches = metrics.get("launches", ()) if isinstance(metrics, dict) else ()
+    return not set(ranks.launches).isdisjoint(launches)
 
 
 def _prepare(
@@ -108,9 +126,8 @@ def _prepare(
     memory: float | None,
     ranks: Ranks,
 ) -> tuple[RunData, Recipe, Hardware]:
-    table, settings = read_table(data), request.settings
-    if saved and request.minutes:
-        settings = {**settings, "epochs": saved.epochs}
+    request = request.resuming(saved) if saved else request
+    table, settings = read_table(data, request.label_column), request.settings
     if saved and request.is_auto:
         base: StrPath | Recipe = saved
     else:

@@ -23,6 +23,7 @@ from twofold.errors import InputError
 from twofold.paths import StrPath
 from twofold.recipes.files import to_toml
 from twofold.recipes.recipe import Recipe
+from twofold.training.claims import claimed
 from twofold.training.hardware import Hardware
 from twofold.training.run_folder import RunFolder
 from twofold.training.turns import Job
@@ -48,6 +49,8 @@ class Trial:
     def folder(self) -> RunFolder:
         """Named after all that decides the result, so a run with other settings is never found."""
         recipe, model = self.recipe, self.recipe.model.rpartition("/")[2]
+        # The digest shows whatever difference these two make.
+        recipe = replace(recipe, data=replace(recipe.data, near_copies=None, label_column=None))
         key = sha256(f"{to_toml(recipe)} {self.data.digest} {self.hardware.precision}".encode())
         name = f"{model}-{recipe.method}-seed{recipe.seed}-{key.hexdigest()[:10]}"
         return RunFolder(self.study / "runs" / name)
@@ -62,9 +65,9 @@ class Trial:
         folder, epochs = self.folder, self.recipe.epochs * (1 + self.recipe.refit)
         if multiprocessing.parent_process() is None:  # a fork has no earlier runs
             gc.collect()  # they are in cycles, and hold their weights, stored outputs and graphs
-        with folder.claimed(resume=not overwrite, overwrite=overwrite):
-            run = Run(folder, self.data, self.recipe, self.hardware, audience)
-            with closing(run.fit(folder.is_begun and not overwrite)) as steps:
+        with claimed(folder, resume=not overwrite, overwrite=overwrite) as target:
+            run = Run(target, self.data, self.recipe, self.hardware, audience)
+            with closing(run.fit(target.is_begun and not overwrite)) as steps:
                 for number, share in enumerate(steps):
                     advance((share + len(run.files.history) * (number == 0)) / epochs)
                     yield share

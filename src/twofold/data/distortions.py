@@ -26,6 +26,10 @@ def warp(maps: Tensor, matrix: Tensor, offset: Tensor, elastic: float, padding: 
         knots = 2 * elastic * uniform(maps, 2, 4, 4)
         field = interpolate(knots, maps.shape[2:], mode="bilinear", align_corners=True)
         grid = grid + field.permute(0, 2, 3, 1)
+    if padding == "border":  # which MPS lacks in older torch
+        for axis, side in enumerate(maps.shape[:1:-1]):
+            grid[..., axis].clamp_(1 / side - 1, 1 - 1 / side)
+        padding = "reflection"
     return grid_sample(maps, grid, padding_mode=padding, align_corners=False)
 
 

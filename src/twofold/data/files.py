@@ -1,23 +1,22 @@
 """Which files there are below a folder, and which of them are pictures or sounds."""
 
 import os
-import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from twofold.data.table import Kind, LeftOut, Sample, Table
 
+_CONVERTED = "m4a m4b aac wma amr 3gp 3ga webm weba mka mp4"
 _READ: dict[Kind, str] = {
-    "image": "jpg jpeg jpe jfif png webp tif tiff bmp gif avif heic heif hif pgm ppm",
-    "sound": "wav wave flac ogg oga opus mp3 aif aiff aifc au caf w64 rf64",
+    "image": "jpg jpeg jpe jfif mpo png webp tif tiff bmp gif avif heic heif hif pgm ppm",
+    "sound": f"wav wave flac ogg oga opus mp3 aif aiff aifc au caf w64 rf64 {_CONVERTED}",
 }
-_NOT_READ: dict[Kind, str] = {
-    "image": "jxl jp2 dcm svg psd dng cr2 cr3 nef arw orf raf rw2",
-    "sound": "m4a m4b aac wma amr 3gp webm mp4",
-}
+_NOT_READ = "jxl jp2 dcm svg psd dng cr2 cr3 nef arw orf raf rw2"
 KINDS = {f".{suffix}": kind for kind, names in _READ.items() for suffix in names.split()}
-UNSUPPORTED = {f".{suffix}": kind for kind, names in _NOT_READ.items() for suffix in names.split()}
+UNSUPPORTED: dict[str, Kind] = {f".{suffix}": "image" for suffix in _NOT_READ.split()}
+_SECOND_CHOICES = {f".{suffix}" for suffix in ("mpo", *_CONVERTED.split())}
+"""These give way to a file of the same name in another format."""
 
 
 def visible(folder: Path) -> list[os.DirEntry[str]]:
@@ -45,16 +44,11 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 
 def advice(path: Path) -> str | None:
-    """What to do about a picture or a sound in a format that is not read."""
-    kind = UNSUPPORTED.get(path.suffix.lower())
-    if kind is None:
-        return None
-    remedy = "save it as JPEG or PNG"
-    if kind == "sound":
-        whole = path.absolute()  # so that no name is taken for an option or a protocol
-        command = ["ffmpeg", "-i", str(whole), str(whole.with_suffix(".wav"))]
-        remedy = f"convert it with: {shlex.join(command)}"
-    return f"{path.suffix[1:].upper()} is not read; {remedy}"
+    """What to do about a picture in a format that is not read."""
+    is_unsupported = path.suffix.lower() in UNSUPPORTED
+    return (
+        f"{path.suffix[1:].upper()} is not read; save it as JPEG or PNG" if is_unsupported else None
+    )
 
 
 def sort_files(samples: Iterable[Sample], root: Path, *, listed: bool = False) -> Table:
@@ -65,21 +59,19 @@ def sort_files(samples: Iterable[Sample], root: Path, *, listed: bool = False) -
     files = [(s, s.item, s.item.suffix.lower()) for s in samples if isinstance(s.item, Path)]
     counts = Counter(KINDS.get(suffix) or UNSUPPORTED.get(suffix) for *_, suffix in files)
     table = Table("sound" if counts["sound"] > counts["image"] else "image", [], root=root)
-    others = []
+    # A RAW file beside its JPEG, or a recording beside its conversion, is no loss.
+    firsts = {suffix for suffix, kind in KINDS.items() if kind == table.kind} - _SECOND_CHOICES
+    has_others = not listed and any(suffix not in firsts for *_, suffix in files)
+    stems = {str(p).rpartition(".")[0] for _, p, suffix in files if has_others and suffix in firsts}
     for sample, path, suffix in files:
         is_media = suffix in KINDS or suffix in UNSUPPORTED
-        if KINDS.get(suffix) == table.kind or (listed and not is_media):
+        if is_media and suffix not in firsts and str(path).rpartition(".")[0] in stems:
+            table.left_out.append(LeftOut(path, "a file of the same name is read in its place"))
+        elif KINDS.get(suffix) == table.kind or (listed and not is_media):
             table.samples.append(sample)
         elif is_media:
-            others.append((path, sample))
-        else:
-            table.left_out.append(LeftOut(path, "neither a picture nor a sound"))
-    # A RAW file beside its JPEG, or a recording beside its conversion, is no loss.
-    stems = {str(s.item).rpartition(".")[0] for s in table.samples if others and not listed}
-    for path, sample in others:
-        if str(path).rpartition(".")[0] in stems:
-            table.left_out.append(LeftOut(path, "a file of the same name is read in its place"))
-        else:
             reason = advice(path) or f"the data is mostly {table.kind}s, and this is not one"
             table.left_out.append(LeftOut.unreadable(sample, reason))
+        else:
+            table.left_out.append(LeftOut(path, "neither a picture nor a sound"))
     return table

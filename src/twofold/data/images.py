@@ -7,8 +7,10 @@ from typing import ClassVar, Literal
 import numpy as np
 from PIL import Image, ImageOps
 
-from twofold.data.items import Item, Pixels, opened
-from twofold.data.pictures import read_picture
+from twofold.data.depth import Levels, stretched, to_bytes
+from twofold.data.items import Item, Pixels, Reading, opened
+from twofold.data.pictures import Picture, read_picture
+from twofold.data.sketches import LEAST_SIDE, picture_sketches, thumbnail
 from twofold.data.table import Kind
 from twofold.errors import require, require_not_negative, require_positive
 
@@ -40,13 +42,29 @@ class Framing:
     nudge: int = 0
     """Predict by the mean over the picture and its two diagonal shifts by so many pixels."""
 
+    levels: Levels | None = None
+    """For pictures of over 8 bits, the values that become black and white. By default they follow
+    the data where its range is narrow, and are otherwise those of the type."""
+    planes: tuple[int, ...] | None = None
+    """Which of a TIFF's pages and bands become the channels. By default all, if three or fewer."""
+    partial_reading: bool | None = None
+    """Read a TIFF's first page alone, and ignore the low byte of 16-bit colour and a 16-bit
+    WhiteIsZero. Runs of format version 4 and before learned from pictures that were read so."""
+
     kind: ClassVar[Kind] = "image"
+    sketches: ClassVar = staticmethod(picture_sketches)
 
     def __post_init__(self) -> None:
         require(self.size is None or min(self.size) > 0, "size", self.size, "above 0")
         require(self.channels in (None, 1, 3), "channels", self.channels, "1 or 3")
         require_positive(self, "short_side")
         require_not_negative(self, "nudge")
+        if (levels := self.levels) is not None:
+            are_pairs = len(levels) in (1, 3) and all(low < high for low, high in levels)
+            require(are_pairs, "levels", levels, "one or three pairs of a low and a high value")
+        if (planes := self.planes) is not None:
+            are_few = 1 <= len(planes) <= 3 and min(planes) >= 0
+            require(are_few, "planes", planes, "one to three numbers, counted from 0")
         if self.size and self.short_side:
             fits = self.short_side >= max(self.size)
             require(fits, "short_side", self.short_side, f"at least the size, {max(self.size)}")
@@ -75,23 +93,55 @@ class Framing:
         return [(place, step, side) for place, step in crops for side in sides]
 
     @property
+    def reading(self) -> object:
+        """The settings that decide whether a file can be read, and what its sketch is."""
+        return self.kind, self.planes, self.partial_reading, self.levels
+
+    @property
     def view_count(self) -> int:
         return len(self.view_plan)
 
-    def check(self, item: Item) -> tuple[int, int]:
-        """Read all of it as cheaply as can be, and return its height and width."""
+    def read(self, item: Item, least_side: int = LEAST_SIDE) -> Picture:
+        """The picture before it is framed. It may come scaled down, to `least_side`."""
         with opened(item) as content:
-            return read_picture(content, 1)[1]
+            return read_picture(content, least_side, self.planes, whole=not self.partial_reading)
+
+    def survey(self, item: Item, decode: bool) -> Reading:
+        """Read all of it. The sketch is the same whether or not it is decoded, and at any size."""
+        picture = self.read(item, self._least_side if decode else LEAST_SIDE)
+        pixels = self._framed(picture) if decode else None
+        if not decode:  # so that streaming leaves out what holding would
+            self._as_bytes(picture)
+        if decode and not picture.is_as_read_at(LEAST_SIDE):
+            picture = self.read(item)
+        image = picture.content
+        image = image if isinstance(image, Image.Image) else Image.fromarray(stretched(image))
+        return Reading(pixels, picture.extent, thumbnail(image))
 
     def decode(self, item: Item) -> tuple[Pixels, tuple[int, int]]:
         """The scaled `(height, width, channels)` pixels, and the picture's own height and width."""
-        channels, height, width = self.input_shape
-        with opened(item) as content:
-            if isinstance(content, np.ndarray):
-                pixels = np.atleast_3d(content)
-                if pixels.shape == self.fixed_shape:
-                    return pixels, (height, width)
-            image, extent = read_picture(content, 2 * (self.short_side or max(height, width)))
+        picture = self.read(item, self._least_side)
+        return self._framed(picture), picture.extent
+
+    @property
+    def _least_side(self) -> int:
+        return 2 * (self.short_side or max(self.input_shape[1:]))
+
+    def _as_bytes(self, picture: Picture) -> Image.Image:
+        if not isinstance(picture.content, Image.Image):
+            return Image.fromarray(to_bytes(picture.content, self.levels))
+        if self.levels:
+            low, high = self.levels[0]
+            raise ValueError(
+                f"it has 8 bits, where the data has raw values from about {low:g} to {high:g}; "
+                "give the original"
+            )
+        return picture.content
+
+    def _framed(self, picture: Picture) -> Pixels:
+        (channels, height, width), image = self.input_shape, self._as_bytes(picture)
+        if (image.height, image.width, len(image.mode)) == self.fixed_shape:
+            return np.atleast_3d(np.asarray(image))
         image = image.convert("L") if channels == 1 else image
         method = Image.Resampling[(self.interpolation or "bilinear").upper()]
         if short := self.short_side:
@@ -101,7 +151,7 @@ class Framing:
             image = ImageOps.fit(image, (width, height), method)
         else:  # across first, as an exported model does; Pillow's own order varies
             image = image.resize((width, image.height), method).resize((width, height), method)
-        return np.atleast_3d(np.asarray(image.convert("RGB") if channels == 3 else image)), extent
+        return np.atleast_3d(np.asarray(image.convert("RGB") if channels == 3 else image))
 
     def window(self, pixels: Pixels, down: float, across: float) -> Pixels:
         """The part that a training step crops from: a square, anywhere along the picture."""

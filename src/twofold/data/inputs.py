@@ -14,8 +14,9 @@ from torch import Tensor
 from twofold.console import say
 from twofold.data.arrays import as_array, as_pixels, as_wav
 from twofold.data.files import KINDS, advice, walk
+from twofold.data.images import Framing
 from twofold.data.items import Item, Member
-from twofold.data.sources.manifest import MANIFEST_SUFFIXES, listed_files
+from twofold.data.sources.sheets import TEXT_SUFFIXES, listed_files
 from twofold.data.store import Decoder
 from twofold.data.table import Kind
 from twofold.errors import InputError, listing
@@ -26,6 +27,7 @@ _FORMS = "a path, a PIL image, an array, (waveform, rate), or a list of those"
 
 def each_input(inputs: Any, decoder: Decoder, rate: int | None = None) -> Iterator[Item]:
     """Every sample in order, taken from `inputs` only as it is needed."""
+    raw = isinstance(decoder, Framing) and decoder.levels is not None
     for number, (thing, own_rate) in enumerate(_things(inputs, decoder, rate)):
         if isinstance(thing, Path):
             yield thing
@@ -36,7 +38,7 @@ def each_input(inputs: Any, decoder: Decoder, rate: int | None = None) -> Iterat
             raise InputError("this model takes images, which have no rate")
         try:
             # A copy, since a camera's next frame may come in the same array.
-            content = as_wav(thing, own_rate) if own_rate else as_pixels(thing).copy()
+            content = as_wav(thing, own_rate) if own_rate else as_pixels(thing, raw=raw).copy()
         except ValueError as error:
             raise InputError(f"sample {number}: {error}") from error
         yield Member("sample", number, lambda content=content: content)  # type: ignore[misc]
@@ -80,7 +82,7 @@ def list_files(path: Path, kind: Kind) -> list[Path]:
     """The file itself, or those of this kind below a folder, in a manifest or matching a glob."""
     if path.is_dir():
         found = list(walk(path))
-    elif path.suffix.lower() in MANIFEST_SUFFIXES and path.exists():
+    elif path.suffix.lower() in TEXT_SUFFIXES and path.exists():
         if not (files := listed_files(path)):
             raise InputError(f"{path} lists no files")
         return files

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,15 +24,15 @@ class Member:
 
     container: str
     number: int
-    content: Pixels | Callable[[], Pixels | bytes]
-    """Pixels, or what fetches them or the bytes of an encoded file."""
+    content: NDArray[Any] | Callable[[], NDArray[Any] | bytes]
+    """Pixels of any depth, or what fetches them or the bytes of an encoded file."""
 
     def __str__(self) -> str:
         return f"{self.container}#{self.number}"
 
 
 Item = Path | Member
-Content = Pixels | io.BufferedReader
+Content = NDArray[Any] | io.BufferedReader
 
 
 @contextmanager
@@ -53,11 +53,30 @@ def fingerprint(item: Item) -> int:
     digest = hashlib.sha256()
     with opened(item) as content:
         if isinstance(content, np.ndarray):
-            digest.update(content.tobytes())
+            digest.update(_significant(content).tobytes())
         else:
             while block := content.read(1 << 16):
                 digest.update(block)
     return int.from_bytes(digest.digest()[:8], "little", signed=True)
+
+
+def _significant(pixels: NDArray[Any]) -> NDArray[Any]:
+    """Deep pixels are hashed as 8-bit ones, as stored runs know them, where that loses little."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    rounded = (pixels * (255 if pixels.dtype.kind == "f" else 255 / 65535)).round()
+    return rounded.astype(np.uint8) if np.ptp(rounded) >= 16 else pixels
+
+
+class Reading(NamedTuple):
+    """What one pass over an item gives."""
+
+    array: Any
+    """As the decoder's `decode` gives it, or None if that was not asked for."""
+    extent: tuple[int, int]
+    """A picture's height and width, or a sound's frames and rate."""
+    outline: bytes
+    """What its sketch is made from."""
 
 
 class Spool:
@@ -69,17 +88,17 @@ class Spool:
         self._lock = Lock()
         weakref.finalize(self, self._file.close)
 
-    def keep(self, content: Pixels | bytes) -> Callable[[], Any]:
+    def keep(self, content: NDArray[Any] | bytes) -> Callable[[], Any]:
         """Store it, and return what fetches it."""
-        shape = content.shape if isinstance(content, np.ndarray) else None
+        form = (content.dtype, content.shape) if isinstance(content, np.ndarray) else None
         with self._lock:
             start = self._file.seek(0, io.SEEK_END)
             size = self._file.write(content if isinstance(content, bytes) else content.tobytes())
 
-        def fetch() -> Pixels | bytes:
+        def fetch() -> NDArray[Any] | bytes:
             with self._lock:
                 self._file.seek(start)
                 stored = self._file.read(size)
-            return stored if shape is None else np.frombuffer(stored, np.uint8).reshape(shape)
+            return stored if form is None else np.frombuffer(stored, form[0]).reshape(form[1])
 
         return fetch

@@ -10,7 +10,9 @@ from torch import Tensor
 
 from twofold.console import Progress, say
 from twofold.data.checks import Checks, Facts
-from twofold.data.items import Item, fingerprint
+from twofold.data.items import Item, Reading, fingerprint
+from twofold.data.near_copies import find_originals
+from twofold.data.sketches import SIZE, Sketches
 from twofold.data.store import Decoder, Store, reason
 from twofold.data.table import LeftOut, Table
 from twofold.data.workers import map_items, threads_for
@@ -31,6 +33,13 @@ class Loaded:
     fingerprints: Tensor
     extents: Tensor
     """`(count, 2)`: height and width, or frames and rate."""
+    sketches: Sketches
+
+    def originals(self, near: bool = True) -> list[int]:
+        """For each row, the first row of its set of copies. Unless `near`, of identical ones."""
+        labels, kind = [sample.label for sample in self.table.samples], self.table.kind
+        sketches = self.sketches if near else np.zeros_like(self.sketches)
+        return find_originals(self.fingerprints.tolist(), sketches, labels, kind).tolist()
 
     def part(self, wanted: Table) -> "Loaded":
         """What `load` would give for some of the samples, without reading them again."""
@@ -39,7 +48,8 @@ class Loaded:
         unread = {sample.item for sample in wanted.samples if sample not in row_of}
         left_out = wanted.left_out + [e for e in self.table.left_out if e.item in unread]
         table = replace(wanted, samples=[self.table.samples[r] for r in rows], left_out=left_out)
-        return Loaded(table, self.store.subset(rows), self.fingerprints[rows], self.extents[rows])
+        facts = self.fingerprints[rows], self.extents[rows], self.sketches[rows]
+        return Loaded(table, self.store.subset(rows), *facts)
 
 
 def load(table: Table, decoder: Decoder, memory: float = MEMORY) -> Loaded:
@@ -49,45 +59,56 @@ def load(table: Table, decoder: Decoder, memory: float = MEMORY) -> Loaded:
     shape, block = decoder.fixed_shape, None
     if shape and len(items) * math.prod(shape) <= room:
         block = np.empty((len(items), *shape), np.uint8)
-    checks = Checks(table.root, table.kind)
+    checks = Checks(table.root, decoder.reading)
 
-    def read(item: Item) -> tuple[Any, Facts] | str:
+    def read(item: Item) -> tuple[int, Facts | tuple[int, Reading]] | str:
         try:
-            if room > 0:
-                array, extent = decoder.decode(item)
-                return array, Facts(fingerprint(item), extent)
-            mark, facts = checks.look_up(item)
-            if facts is None:
-                extent = decoder.check(item)
-                facts = Facts(fingerprint(item), extent)
-            checks.add(mark, facts)
-            return None, facts
+            mark, known = (0, None) if room > 0 else checks.look_up(item)
+            if known:
+                return mark, known
+            reading = decoder.survey(item, decode=room > 0)
+            return mark, (fingerprint(item), reading)
         except Exception as error:
             return reason(error)
+
+    def sketch_the_outlines() -> None:
+        if outlines:
+            sketches[list(outlines)] = decoder.sketches(list(outlines.values()))
+            outlines.clear()
 
     threads = threads_for(items, table.kind)
     readable = replace(table, samples=[], left_out=list(table.left_out))
     held: list[Any] = []
-    facts = np.empty((len(items), 3), np.int64)
+    outlines: dict[int, bytes] = {}
+    facts, sketches = np.empty((len(items), 4), np.int64), np.empty((len(items), SIZE), np.int8)
     with Progress("Reading", len(items)) as progress:
         for sample, result in zip(table.samples, map_items(read, items, threads), strict=True):
             progress.advance(1)
             if isinstance(result, str):
                 readable.left_out.append(LeftOut.unreadable(sample, result))
                 continue
-            array, found = result
-            facts[len(held)] = found.fingerprint, *found.extent
+            (mark, found), row = result, len(held)
+            array: Any = None
+            if isinstance(found, Facts):
+                content, extent, sketches[row] = found
+            else:
+                content, (array, extent, outlines[row]) = found
+            facts[row] = mark, content, *extent
             if block is not None:
-                block[len(held)] = array
-                array = block[len(held)]
+                block[row] = array
+                array = block[row]
             held.append(array if room > 0 else None)
             room -= 0 if array is None else array.nbytes
             readable.samples.append(sample)
-    checks.save()
-    items, known = [s.item for s in readable.samples], torch.from_numpy(facts[: len(held)])
+            if len(outlines) == 64:  # together they take a fraction of the time
+                sketch_the_outlines()
+    sketch_the_outlines()
+    facts, sketches = facts[: len(held)], sketches[: len(held)]
+    checks.save(facts, sketches)
+    items, known = [s.item for s in readable.samples], torch.from_numpy(facts)
     places = None if block is None else torch.arange(len(held))
     store = Store(decoder, items, held, threads, block, places)
-    return Loaded(readable, store, known[:, 0].clone(), known[:, 1:])
+    return Loaded(readable, store, known[:, 1].clone(), known[:, 2:], sketches)
 
 
 def account_for_left_out(table: Table) -> None:

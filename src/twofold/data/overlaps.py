@@ -1,35 +1,47 @@
-"""Samples that are not independent: identical files, and groups on two sides of a split."""
+"""Samples that are not independent: copies, and groups on two sides of a split."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from twofold.data.splits import UNUSED
-from twofold.data.table import Sample, Table
+from twofold.data.table import Table
 
 
 @dataclass(frozen=True)
 class Copies:
-    """Files with the same bytes."""
+    """Files that are identical, or near copies of each other."""
 
     paths: list[str]
     labels: list[str]
     splits: list[str]
+    identical: bool
+    """Whether all have the same bytes."""
 
 
-def find_copies(table: Table, fingerprints: Tensor) -> list[Copies]:
-    _, kinds, counts = fingerprints.unique(return_inverse=True, return_counts=True)
-    sets: dict[int, list[Sample]] = defaultdict(list)
-    rows = torch.where(counts[kinds] > 1)[0]
-    for row, kind in zip(rows.tolist(), kinds[rows].tolist(), strict=True):
-        sets[kind].append(table.samples[row])
-    return [
-        Copies([table.name(s.item) for s in same], [s.label for s in same], [s.split for s in same])
-        for same in sets.values()
-    ]
+def find_copies(table: Table, originals: Sequence[int], fingerprints: Tensor) -> list[Copies]:
+    sets: dict[int, list[int]] = {}
+    for row, original in enumerate(originals):
+        if row != original:
+            sets.setdefault(original, [original]).append(row)
+    found = []
+    for rows in sets.values():
+        items, labels, splits, _ = zip(*(table.samples[row] for row in rows), strict=True)
+        identical = len(fingerprints[rows].unique()) == 1
+        found.append(Copies(list(map(table.name, items)), list(labels), list(splits), identical))
+    return found
+
+
+def copies_among(
+    rows: Sequence[int], known: Sequence[int], fingerprints: Tensor, originals: Sequence[int]
+) -> tuple[list[int], list[int]]:
+    """The rows that are identical to one of the `known` rows, and the other copies of those."""
+    prints = fingerprints.tolist()
+    same, sets = {prints[row] for row in known}, {originals[row] for row in known}
+    copies = [row for row in rows if originals[row] in sets]
+    return [r for r in copies if prints[r] in same], [r for r in copies if prints[r] not in same]
 
 
 def under_two_labels(copies: Sequence[Copies]) -> list[Copies]:

@@ -2,27 +2,45 @@
 
 import math
 import re
+import shutil
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from os import SEEK_END
 from pathlib import Path
+from tempfile import mkdtemp
 
 import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-from twofold.data.files import advice
+from twofold.data import ffmpeg
 from twofold.data.items import Item, opened
 
 Wave = NDArray[np.float32]
 
 MOST_HOURS = 24
 RATES = range(1_000, 768_001)
-_MISSTATED = "its header lacks its length; save it again, as with: ffmpeg -i FILE NEW.wav"
 _BLOCK = 1 << 20
 _FILTER_HALF_WIDTH = 10  # zero crossings, as in SciPy's default
+
+
+class _NeedsFFmpeg(Exception):
+    """libsndfile does not know the format, or cannot tell the length."""
+
+
+class _UnwrittenLength(Exception):
+    """A WAV file's recorder never wrote its length. The argument is the place of that field."""
+
+
+class _Folder:
+    """A temporary folder that lasts as long as this object."""
+
+    def __init__(self) -> None:
+        self.name = mkdtemp(prefix="twofold-")
+        weakref.finalize(self, shutil.rmtree, self.name, ignore_errors=True)
 
 
 @dataclass(frozen=True)
@@ -33,6 +51,10 @@ class Recording:
     frames: int
     own_rate: int
     rate: int
+    signs: tuple[int, ...] = (1,)
+    """Of the channels in the mix."""
+    folder: _Folder | None = None
+    """If `item` is a converted copy, the folder that holds it for as long as this exists."""
 
     nbytes = 0
 
@@ -47,12 +69,35 @@ class Recording:
         first, last = max(start // up - margin, 0), math.ceil(stop / up) + margin
         with _opened(self.item) as file:
             file.seek(first * down)
-            wave = _read(file, (last - first) * down)
+            wave = _mixed(_read(file, (last - first) * down), self.signs)
         return resample(wave, self.own_rate, self.rate)[start - first * up : stop - first * up]
 
 
-def read_sound(item: Item, keep_seconds: float = 0) -> tuple[Wave | None, int, int]:
-    """Read a file through. Returns its samples if it is brief enough, its frames and its rate."""
+def read_sound(item: Item, keep_seconds: float) -> tuple[Wave, Recording]:
+    """Read a file through. Returns its first `keep_seconds` and all of it, both at its own rate."""
+    try:
+        return _read_through(item, keep_seconds)
+    except (_NeedsFFmpeg, _UnwrittenLength) as need:
+        folder = _Folder()
+        source, target = Path(folder.name, "source"), Path(folder.name, "sound.wav")
+        with opened(item) as content, source.open("wb") as copy:
+            shutil.copyfileobj(content, copy)  # type: ignore[arg-type]
+            if isinstance(need, _UnwrittenLength):
+                copy.seek(need.args[0])
+                copy.write(b"\xff" * 4)  # which stands for all that follows
+        if isinstance(need, _NeedsFFmpeg):
+            ffmpeg.convert(source, target, math.ceil(MOST_HOURS * 3600) + 1)
+            source.unlink()
+        else:
+            source.rename(target)
+    try:
+        start, recording = _read_through(target, keep_seconds)
+    except (_NeedsFFmpeg, _UnwrittenLength):
+        raise ValueError("it holds no sound") from None
+    return start, replace(recording, folder=folder)
+
+
+def _read_through(item: Item, keep_seconds: float) -> tuple[Wave, Recording]:
     with _opened(item) as file:
         rate, stated = file.samplerate, file.frames
         if rate not in RATES:
@@ -60,26 +105,49 @@ def read_sound(item: Item, keep_seconds: float = 0) -> tuple[Wave | None, int, i
         if _is_cut_short(file):
             raise ValueError("it is cut short")
         if stated >> 62:
-            raise ValueError(_MISSTATED)
+            raise _NeedsFFmpeg
+        if not stated and file.format in ("WAV", "WAVEX"):
+            file.name.seek(0)
+            if (place := file.name.read(1 << 16).find(b"data\0\0\0\0")) >= 0:
+                raise _UnwrittenLength(place + 4)
         if stated > MOST_HOURS * 3600 * rate:
             raise ValueError(
                 f"it lasts {stated / rate / 3600:,.1f} hours; the limit is {MOST_HOURS}"
             )
-        frames, blocks = 0, []
+        kept, frames, blocks = round(keep_seconds * rate), 0, []
+        products = np.zeros((file.channels, file.channels))
         while frames < stated and len(block := _read(file, min(stated - frames, _BLOCK))):
             if not np.isfinite(block).all():
                 raise ValueError("it holds samples that are not finite")
+            if frames <= kept:
+                blocks.append(block[: kept - frames])
+            if file.channels > 1:
+                centred = block - block.mean(0)
+                products += centred.T @ centred
             frames += len(block)
-            blocks += [block] if stated <= keep_seconds * rate else []
         # Without a table of its frames, an MP3's length is a guess, and libsndfile stops there.
         is_guess = file.format == "MP3" and "bitrate mode   : constant" in file.extra_info
         if frames < stated and not is_guess:
             raise ValueError("it is cut short")
         if is_guess and file.name.tell() + 1024 < 0.95 * file.name.seek(0, SEEK_END):
-            raise ValueError(_MISSTATED)
+            raise _NeedsFFmpeg
     if not frames:
         raise ValueError("it holds no sound")
-    return np.concatenate(blocks) if blocks else None, frames, rate
+    signs = _signs(products)
+    return _mixed(np.concatenate(blocks), signs), Recording(item, frames, rate, rate, signs)
+
+
+def _signs(products: NDArray[np.float64]) -> tuple[int, ...]:
+    """From the channels' covariances. One that is wired the other way round would cancel the rest,
+    so it is inverted."""
+    energies = products.diagonal()
+    first = int((energies >= energies.max() / 4).argmax())
+    opposes = products[first] < -0.5 * np.sqrt(energies * energies[first])
+    return tuple(np.where(opposes, -1, 1).tolist())
+
+
+def _mixed(frames: Wave, signs: tuple[int, ...]) -> Wave:
+    return (frames * np.array(signs, np.float32) if -1 in signs else frames).mean(1)
 
 
 def resample(wave: Wave, rate: int, new_rate: int) -> Wave:
@@ -105,20 +173,18 @@ def _low_pass(factor: int) -> Wave:
 
 
 def _read(file: soundfile.SoundFile, frames: int) -> Wave:
-    return file.read(frames, "float32", always_2d=True).mean(1)
+    return file.read(frames, "float32", always_2d=True)
 
 
 def _is_cut_short(file: soundfile.SoundFile) -> bool:
     """libsndfile reads such a file without complaint, and says so only in its log."""
-    sizes = re.search(
-        r"^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", file.extra_info, re.MULTILINE
-    )
+    log = file.extra_info
+    sizes = re.search(r"^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", log, re.MULTILINE)
     # A recorder that writes to a pipe cannot know the size, and states a huge one.
     if sizes and int(sizes[2]) < int(sizes[1]) < 0x7F000000:
         return True
-    return file.format == "OGG" and (
-        file.frames >> 62 or "end-of-stream" in file.extra_info.lower()
-    )
+    # Many recorders never mark an Ogg stream's end, but none stops within a page.
+    return "lacks an end-of-stream" in log and "Junk after the last page" in log
 
 
 @contextmanager
@@ -129,7 +195,6 @@ def _opened(item: Item) -> Iterator[soundfile.SoundFile]:
         try:
             file = soundfile.SoundFile(content)
         except soundfile.LibsndfileError:
-            remedy = advice(item) if isinstance(item, Path) else None
-            raise ValueError(remedy or "not a sound in a supported format") from None
+            raise _NeedsFFmpeg from None
         with file:
             yield file

@@ -6,8 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from twofold.console import say
 from twofold.data.cache import key
+from twofold.data.near_copies import connected
 from twofold.data.table import Table
 from twofold.errors import InputError, listing, require, require_positive
 
@@ -19,6 +22,10 @@ UNUSED = "unused"
 class Selection:
     """A recipe's `[data]` table."""
 
+    label_column: str | None = None
+    """The column of a table that holds the labels; or `folder` or `filename`, to ignore tables."""
+    near_copies: bool | None = None
+    """False treats only identical files as copies. By default, near copies count too."""
     per_class: int | None = None
     """Use at most this many samples of each class, drawn by the seed, validation included."""
     holdout: float = 0.2
@@ -33,8 +40,9 @@ class Selection:
     stay nearly the same when some samples are relabelled, renamed, added or removed."""
 
     def __post_init__(self) -> None:
-        # Off is not written, so that earlier releases' runs and studies still match their recipes.
+        # Defaults are not written, so that earlier runs and studies still match their recipes.
         object.__setattr__(self, "by_content", self.by_content or None)
+        object.__setattr__(self, "near_copies", False if self.near_copies is False else None)
         require_positive(self, "per_class")
         require(0 <= self.holdout < 1, "holdout", self.holdout, "at least 0 and below 1")
         rest = f"at least 0 and below {1 - self.holdout:g}"
@@ -51,15 +59,19 @@ def wanted(table: Table, selection: Selection, seed: int) -> Table:
 
 
 def choose_splits(
-    table: Table, fingerprints: Sequence[int], selection: Selection, seed: int
+    table: Table,
+    fingerprints: Sequence[int],
+    originals: Sequence[int],
+    selection: Selection,
+    seed: int,
 ) -> Table:
     """The same samples, with some of `train` moved to the held-out splits that the data lacks.
 
-    Identical files stay on one side, and so does each group.
+    Copies, which are rows with the same original, stay on one side, and so does each group.
     """
     require_classes(table)
     by_class, splits = _shuffled(table, seed), [sample.split for sample in table.samples]
-    cluster_of, share = _clusters(table, fingerprints), selection.validation
+    cluster_of, share = _clusters(table, originals), selection.validation
     luck = _luck(fingerprints, seed) if selection.by_content else None
     if luck:
         by_class = {label: sorted(rows, key=luck.__getitem__) for label, rows in by_class.items()}
@@ -89,16 +101,16 @@ def choose_splits(
     return replace(table, samples=[s if s.split == to else s._replace(split=to) for s, to in pairs])
 
 
-def hold_back(table: Table, fingerprints: Sequence[int], share: float, seed: int) -> list[int]:
+def hold_back(table: Table, originals: Sequence[int], share: float, seed: int) -> list[int]:
     """Training rows to calibrate on: about `share` of each class that is large enough to spare
     one. Groups stay whole, unless that takes over a third of the samples."""
     by_class = _shuffled(table, seed + 1)
     count = sum(map(len, by_class.values()))
     by_class = {label: rows for label, rows in by_class.items() if len(rows) * share >= 0.5}
-    held = _hold_out(by_class, _clusters(table, fingerprints), share, seed)
+    held = _hold_out(by_class, _clusters(table, originals), share, seed)
     if not 0 < len(held) <= count / 3:
         loose = replace(table, samples=[sample._replace(group="") for sample in table.samples])
-        held = _hold_out(by_class, _clusters(loose, fingerprints), share, seed)
+        held = _hold_out(by_class, _clusters(loose, originals), share, seed)
     return held
 
 
@@ -137,21 +149,16 @@ def _subset(by_class: dict[str, list[int]], count: int) -> set[int]:
     return {row for rows in by_class.values() for row in rows[:count]}
 
 
-def _clusters(table: Table, fingerprints: Sequence[int]) -> list[int]:
-    """For each row, one row that stands for all that are tied to it by content or by group."""
-    parent = list(range(len(table.samples)))
-
-    def root(row: int) -> int:
-        while parent[row] != row:
-            parent[row] = parent[parent[row]]
-            row = parent[row]
-        return row
-
+def _clusters(table: Table, originals: Sequence[int]) -> list[int]:
+    """For each row, one row that stands for all that are tied to it as copies or by group."""
     first: dict[int | str, int] = {}
-    for row, (sample, fingerprint) in enumerate(zip(table.samples, fingerprints, strict=True)):
-        for tie in (fingerprint, sample.group) if sample.group else (fingerprint,):
-            parent[root(row)] = root(first.setdefault(tie, row))
-    return [root(row) for row in range(len(parent))]
+    pairs = [
+        (row, other)
+        for row, (sample, original) in enumerate(zip(table.samples, originals, strict=True))
+        for tie in ((original, sample.group) if sample.group else (original,))
+        if (other := first.setdefault(tie, row)) != row
+    ]
+    return connected(len(table.samples), np.array(pairs).T).tolist()
 
 
 def _hold_out(

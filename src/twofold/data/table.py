@@ -17,6 +17,8 @@ _SPLIT_NAMES = {name: name for name in SPLITS} | {
     "val": "validation",
     "valid": "validation",
     "dev": "validation",
+    "eval": "validation",
+    "evaluation": "validation",
     "testing": "test",
 }
 
@@ -53,6 +55,8 @@ class Table:
     """The folder that its paths start from."""
     passed_over: int = 0
     """Samples of the source that a subset has no need of."""
+    notes: list[str] = field(default_factory=list)
+    """What the user should know of how the source was read."""
 
     @property
     def is_split(self) -> bool:

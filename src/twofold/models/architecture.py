@@ -19,6 +19,8 @@ class Weights:
     build: Build
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    require_available: Callable[[], None] = lambda: None
+    """Fails at once where `build` would fail to download them only after many tries."""
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,12 @@ They have no weights, and compute in float32 under autocast too.
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import avg_pool1d, conv1d, pad
 
 from twofold.precision import without_autocast
 
 HOP_SECONDS = 0.01
+BASS_BANDS = 32
 
 
 class FrontEnd(nn.Module):
@@ -62,6 +64,36 @@ class Spectrogram(FrontEnd):
         return power.sqrt().log1p()
 
 
+class Bass(nn.Module):
+    """Power in bands of constant Q, under Hann windows of twelve cycles, or two seconds at most.
+    A 32 ms window cannot tell 20 Hz from 30, nor 50 from 60."""
+
+    kernels: Tensor
+
+    def __init__(self, rate: int, hop: int, lowest: float, highest: float, gain: float) -> None:
+        super().__init__()
+        # The waveform is first averaged down, by a factor that keeps the frames where they are.
+        most = max(int(rate / (8 * highest)), 1)
+        self.factor = max(factor for factor in range(1, most + 1) if hop % factor == 0)
+        self.stride, rate_left = hop // self.factor, rate / self.factor
+        hertz = lowest * (highest / lowest) ** torch.linspace(0, 1, BASS_BANDS)[:, None]
+        reaches = (6 / hertz).clamp_max(1)
+        self.reach = int(reaches.max() * rate_left)
+        times = torch.arange(-self.reach, self.reach + 1) / rate_left
+        windows = (torch.pi / 2 * (times / reaches).clamp(-1, 1)).cos().square()
+        windows, angles = (
+            gain * windows / windows.sum(1, keepdim=True),
+            2 * torch.pi * hertz * times,
+        )
+        kernels = torch.stack([windows * angles.cos(), windows * angles.sin()], 1).flatten(0, 1)
+        self.register_buffer("kernels", kernels[:, None], persistent=False)
+
+    def forward(self, waves: Tensor) -> Tensor:
+        slow = avg_pool1d((waves - waves.mean(1, keepdim=True))[:, None], self.factor)
+        parts = conv1d(pad(slow, (self.reach, self.reach + 1)), self.kernels, stride=self.stride)
+        return parts.square().unflatten(1, (BASS_BANDS, 2)).sum(2)
+
+
 class LogMel(FrontEnd):
     """Log power in triangular bands on HTK's mel scale, under a 32 ms Hann window.
 
@@ -70,10 +102,18 @@ class LogMel(FrontEnd):
 
     filters: Tensor
 
-    def __init__(self, rate: int, bands: int, decibels: float, channels: int = 1) -> None:
+    def __init__(
+        self,
+        rate: int,
+        bands: int,
+        decibels: float,
+        channels: int = 1,
+        bass: tuple[float, float] | None = None,
+    ) -> None:
         bins = round(0.016 * rate) + 1
         super().__init__(torch.hann_window(2 * (bins - 1)), rate, channels)
         self.decibels = decibels
+        self.bass = Bass(rate, self.hop, *bass, gain=(bins - 1) * 1.5**0.5) if bass else None
         edges = 700 * ((1 + rate / 2 / 700) ** torch.linspace(0, 1, bands + 2)[:, None] - 1)
         hertz, low, peak, high = (
             torch.linspace(0, rate / 2, bins),
@@ -85,7 +125,8 @@ class LogMel(FrontEnd):
         self.register_buffer("filters", rising.minimum(falling).clamp_min(0), persistent=False)
 
     def power(self, waves: Tensor) -> Tensor:
-        return (self._squares(waves).flatten(2) @ self.filters.T.repeat_interleave(2, 0)).mT
+        mel = (self._squares(waves).flatten(2) @ self.filters.T.repeat_interleave(2, 0)).mT
+        return mel if self.bass is None else torch.cat([self.bass(waves), mel], 1)
 
     def compress(self, power: Tensor) -> Tensor:
         peak = power.amax((1, 2), keepdim=True).clamp_min(1e-30)

@@ -1,7 +1,7 @@
 """The models of timm and torchvision, with the preprocessing that belongs to their weights."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -31,7 +31,13 @@ def timm_architecture(name: str) -> Architecture:
         with _downloading(f"timm/{name}", pretrained):
             return timm.create_model(name, pretrained, num_classes=classes, in_chans=channels)
 
-    weights = Weights(partial(build, pretrained=True), tuple(config.mean), tuple(config.std))
+    def require_available() -> None:
+        if config.hf_hub_id and not (config.file or config.state_dict):
+            with _downloading(f"timm/{name}", pretrained=True):
+                _reach_hub(config.hf_hub_id, config.hf_hub_filename)
+
+    mean, std = tuple(config.mean), tuple(config.std)
+    weights = Weights(partial(build, pretrained=True), mean, std, require_available)
     channels, height, width = config.input_size
     is_cropped = config.crop_mode == "center" and height == width
     return Architecture(
@@ -92,6 +98,19 @@ def torchvision_architecture(name: str) -> Architecture:
     )
 
 
+def _reach_hub(model: str, filename: str | None) -> None:
+    """Raise unless the weights are cached or the hub answers. Its client retries for a minute."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+    from huggingface_hub.errors import HfHubHTTPError
+
+    repository, _, revision = model.partition("@")
+    names = [filename or "pytorch_model.bin", "model.safetensors", "open_clip_model.safetensors"]
+    cached = (try_to_load_from_cache(repository, n, revision=revision or None) for n in names)
+    if not any(isinstance(path, str) for path in cached):
+        with suppress(HfHubHTTPError):  # an answer, which the download will explain
+            get_hf_file_metadata(hf_hub_url(repository, names[1]), timeout=2.5)
+
+
 @contextmanager
 def _downloading(name: str, pretrained: bool) -> Iterator[None]:
     try:
@@ -100,5 +119,6 @@ def _downloading(name: str, pretrained: bool) -> Iterator[None]:
         if not pretrained:
             raise
         raise InputError(
-            f"cannot get the weights of {name} ({error}); use --no-pretrained to train from scratch"
+            f"cannot get the weights of {name} ({error}); check the network, or use "
+            "--no-pretrained to train from scratch"
         ) from error

@@ -4,8 +4,9 @@ docs/auto.md says which of the figures here were tuned, and on what.
 """
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import torch
@@ -13,6 +14,7 @@ import torch
 from twofold.data.batches import Augmentation
 from twofold.data.images import Framing
 from twofold.data.sounds import Sound
+from twofold.data.spectra import SPEECH_RATE
 from twofold.data.splits import Selection
 from twofold.errors import InputError
 from twofold.methods.dpl import DPL
@@ -22,6 +24,7 @@ from twofold.models.catalogue import ARCHITECTURES, create_model, find_architect
 from twofold.models.cost import Cost, measure_cost
 from twofold.recipes.profile import Profile
 from twofold.recipes.recipe import Calibration, Optimizer, Recipe, Schedule, Tuning
+from twofold.seeds import seeded_globally
 
 Effort = Literal["quick", "normal", "best"]
 
@@ -198,7 +201,8 @@ class Choice:
             schedule=Schedule(linear=True),
         )
         if sound:
-            augment = Augmentation(shift=0.1, speed=0.5, pitch=0.06, gain=5, noise=20, erase=0.15)
+            pitch = 0 if data.treble or data.hums else 0.06  # there the frequency is the class
+            augment = Augmentation(shift=0.1, speed=0.5, pitch=pitch, gain=5, noise=20, erase=0.15)
             return replace(recipe, sound=sound, augment=augment)
         if kind == "grey":
             augment = Augmentation(shift=0.08, rotate=15, zoom=0.15, elastic=0.06)
@@ -215,7 +219,14 @@ class Choice:
 
     def _sound(self) -> Sound:
         seconds = min(max(math.ceil(12 * self.data.seconds) / 10, 0.4), 5)
-        return Sound(rate=min(self.data.rate, 16_000), seconds=seconds, decibels=40)
+        data, rate = self.data, max(SPEECH_RATE, 8000 * math.ceil(2.5 * self.data.treble / 8000))
+        sound = Sound(rate=min(data.rate, rate), seconds=seconds, decibels=40)
+        if data.treble:
+            sound = replace(sound, bands=64)
+        if data.hums:
+            low, high = data.hums
+            sound = replace(sound, bass=(round(max(low / 1.5, 1), 1), round(2 * high, 1)))
+        return sound
 
     def _size(self, side: float, step: int) -> tuple[int, int]:
         """The data's own shape, up to 4:1, at about `side` squared pixels."""
@@ -229,15 +240,20 @@ class Choice:
 
     def _cost(self, shape: tuple[int, int, int]) -> Cost:
         channels = self.architecture.channels_for(shape[0])
-        with torch.device("meta"):
-            model = create_model(self.name, 2, channels=channels).eval()
-            try:
-                return measure_cost(model, torch.zeros(2, channels, *shape[1:]))
-            except (RuntimeError, AssertionError) as error:
-                raise InputError(
-                    f"{self.name} does not take this data, as {shape[1]}x{shape[2]} ({error}); "
-                    "choose another model"
-                ) from error
+        build = partial(create_model, self.name, 2, channels=channels)
+        # The meta device costs nothing, but some models read a tensor's values as they are built
+        # or run.
+        with suppress(Exception), torch.device("meta"):
+            return measure_cost(build().eval(), torch.zeros(2, channels, *shape[1:]))
+        with seeded_globally(0, "weights to be measured"):
+            model = build().eval()
+        try:
+            return measure_cost(model, torch.zeros(1, channels, *shape[1:]))
+        except (RuntimeError, AssertionError, ValueError) as error:
+            raise InputError(
+                f"{self.name} does not take this data, as {shape[1]}x{shape[2]} ({error}); "
+                "choose another model"
+            ) from error
 
 
 def epochs_between_scores(views: int, trained: float) -> int:

@@ -21,7 +21,10 @@ from twofold.recipes.recipe import Recipe
 def should_compile(recipe: Recipe, model: nn.Module, device: torch.device, steps: int) -> bool:
     """Decide from counts and never from timings, so that a run repeats exactly."""
     if recipe.compile == "always" and not _can_compile(device):
-        raise InputError('compile = "always" needs Triton on CUDA, or g++ on a Linux CPU')
+        raise InputError(
+            'compile = "always" needs Python\'s headers, and Triton and a C compiler on CUDA, or '
+            "g++ on a Linux CPU"
+        )
     if recipe.compile != "auto":
         return recipe.compile == "always"
     if device.type != "cpu":
@@ -71,14 +74,16 @@ def _settings(model: nn.Module, device: torch.device, fixed_shapes: bool) -> dic
 
 
 def _can_compile(device: torch.device) -> bool:
+    if not Path(sysconfig.get_path("include"), "Python.h").exists():
+        return False
     if device.type == "cuda":
         from torch.utils._triton import has_triton
 
-        return has_triton()
-    if device.type != "cpu" or sys.platform != "linux":
-        return False
-    headers = Path(sysconfig.get_path("include"), "Python.h")
-    return headers.exists() and shutil.which(os.environ.get("CXX", "g++")) is not None
+        # Triton builds its launcher with a C compiler, which slim containers lack.
+        compilers = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+        return has_triton() and any(map(shutil.which, compilers))
+    is_linux_cpu = device.type == "cpu" and sys.platform == "linux"
+    return is_linux_cpu and shutil.which(os.environ.get("CXX", "g++")) is not None
 
 
 def _norm_widths(model: nn.Module) -> list[int]:

@@ -98,12 +98,13 @@ class CachedFeed(Feed):
             yield self.outputs[send(places)] if stays else send(self.outputs[places])
 
     def inputs(self, samples: Tensor, chance: Tensor) -> Tensor:
-        return samples.movedim(-1, 1)
+        maps = samples.movedim(-1, 1)
+        # On MPS, BatchNorm's backward pass has been wrong for channels-last maps.
+        return maps if self.hardware.layout == torch.channels_last else maps.contiguous()
 
     def look(self, rows: Tensor, size: int, seed: int = 0, view: int = 0) -> Iterator[Tensor]:
-        return (
-            self.outputs[part].to(self.hardware.device).movedim(-1, 1) for part in rows.split(size)
-        )
+        stored = (self.outputs[part].to(self.hardware.device) for part in rows.split(size))
+        return map(self.inputs, stored, repeat(rows))
 
     def _allocate(self, like: Tensor, count: int, memory: float) -> Tensor:
         shape, size = (count, *like.shape[1:]), count * like[0].nbytes

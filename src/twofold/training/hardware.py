@@ -3,15 +3,19 @@
 import ctypes
 import math
 import platform
+import re
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
 
+from twofold.console import say
 from twofold.errors import InputError, require_choice
 from twofold.recipes.recipe import Precision
 from twofold.training.inference import inference_weights
@@ -112,15 +116,43 @@ def kernel_search(enabled: bool) -> Iterator[None]:
 
 
 def _choose_device(name: str) -> torch.device:
-    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present += ["cuda"] * bool(present) + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
+    faults = {f"cuda:{index}": _cuda_fault(index) for index in range(torch.cuda.device_count())}
+    cards = [card for card, fault in faults.items() if not fault]
+    if faults:
+        faults["cuda"] = faults["cuda:0"]
+    present = [card for card in faults if not faults[card]]
+    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
     if name == "auto":
-        return torch.device(next(kind for kind in ("cuda", "mps", "cpu") if kind in present))
+        if faults and not cards:
+            _say_once(f"The NVIDIA card is not used, and the CPU is: {faults['cuda']}")
+        return torch.device("cuda" if "cuda" in present else present[0])
+    if faults.get(name):
+        raise InputError(f"{name} cannot be used: {faults[name]}")
     if name not in present:
         raise InputError(
             f"there is no device {name!r} here; choose from auto, {', '.join(present)}"
         )
     return torch.device(name)
+
+
+def _cuda_fault(index: int) -> str | None:
+    """Why torch cannot compute on a card that it counts, if it cannot."""
+    with warnings.catch_warnings(action="ignore"):
+        if not torch.cuda.is_available():
+            return f"its driver is missing or too old for torch {torch.__version__}"
+        major, minor = torch.cuda.get_device_capability(index)
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    # Machine code runs on later cards of its own generation, and PTX on all later cards.
+    runs = (
+        (int(first), int(second)) <= (major, minor) and (form == "compute" or int(first) == major)
+        for form, first, second in built
+    )
+    if built and not any(runs):
+        return f"torch {torch.__version__} has no kernels for compute capability {major}.{minor}"
+    return None
+
+
+_say_once = cache(say)
 
 
 def _native_dtype(device: torch.device) -> torch.dtype:

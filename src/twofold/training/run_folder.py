@@ -1,22 +1,31 @@
-"""The files of a run, and the rules that keep one run from harming another."""
+"""The files of a run, and the step by which a new run takes an old one's place."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from dataclasses import replace
+from hashlib import sha256
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from filelock import FileLock, Timeout
 from torch import Tensor
 
 from twofold.data.table import Table
 from twofold.errors import InputError, listing
+from twofold.output import csv_text
 from twofold.paths import StrPath, as_path
 from twofold.recipes.files import differences, load_recipe, to_toml
 from twofold.recipes.recipe import Recipe
-from twofold.storage import partial_of, read_tensors, write_csv, write_tensors, write_whole
+from twofold.storage import (
+    check_version,
+    partial_of,
+    read_header,
+    read_json,
+    read_tensors,
+    write_tensors,
+    write_whole,
+)
 
 
 class Record(NamedTuple):
@@ -29,11 +38,19 @@ class Record(NamedTuple):
     """Of `validation` and `test`. Format version 1 has neither."""
     held_back: Tensor
     """Of the training samples that calibrate. None do before version 3."""
+    sketches: Tensor | None
+    """Of the training samples, by which their near copies are known. None before version 5."""
+    near_copies: Tensor | None
+    """Of the held-out samples that are near copies of training ones. None before version 5."""
 
 
 class RunFolder:
-    def __init__(self, path: StrPath) -> None:
-        self.path = as_path(path, "the run folder")
+    """A run that is to replace another is trained in a hidden folder inside it. Renaming that
+    folder is the one step that replaces the model: from then on, readers look there first, and its
+    files are moved out one by one."""
+
+    def __init__(self, path: StrPath, replaces: "RunFolder | None" = None) -> None:
+        self.path, self.replaces = as_path(path, "the run folder"), replaces
         self.description = self.path / "model.json"
         self.weights = self.path / "model.safetensors"
         self.checkpoint = self.path / "checkpoint.safetensors"
@@ -45,21 +62,31 @@ class RunFolder:
         self.report = self.path / "report.html"
         self.doubts = self.path / "likely_wrong_labels.csv"
         self.board = self.path / "tensorboard"
+        self._ready = self.path / ".twofold-ready"
+
+    @property
+    def home(self) -> "RunFolder":
+        """Where the run's files end up."""
+        return self.replaces or self
+
+    @property
+    def replacement(self) -> "RunFolder":
+        return RunFolder(self.path / ".twofold-next", self)
 
     @property
     def names(self) -> list[Path]:
-        """All that a run may write. Once the first two are gone, no run is left."""
+        """All that a run may write."""
         results = self.weights, self.metrics, self.report, self.doubts
         inputs = self.recipe, self.split, self.left_out, self.trained_on
         return [self.description, self.checkpoint, *results, *inputs]
 
     @property
     def files(self) -> list[Path]:
-        return [file for file in self.names if file.exists()]
+        return [file for file in self.names if os.path.lexists(file)]
 
     @property
     def is_finished(self) -> bool:
-        return self.description.exists()  # written after the weights
+        return self._latest(self.description).exists()  # written after the weights
 
     @property
     def is_complete(self) -> bool:
@@ -86,60 +113,80 @@ class RunFolder:
             f"that train wrote first{f', such as {listing(runs, 3)}' if runs else ''}"
         )
 
-    @contextmanager
-    def claimed(self, *, resume: bool, overwrite: bool) -> Iterator[None]:
-        """Hold the folder against other processes, or refuse if it holds a run to keep."""
-        if resume and overwrite:
-            raise InputError("--resume keeps a run and --overwrite replaces it; choose one")
-        if self.path.is_file():
-            raise InputError(f"{self.path} is a file, and a run needs a folder")
-        is_new = not self.path.exists()
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self.path / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise InputError(f"another process is training in {self.path}") from None
-        except OSError as error:
-            raise InputError(f"cannot write in {self.path}: {error.strerror}") from error
-        try:
-            with lock:
-                # As a run leaves it that is killed before its first checkpoint is whole.
-                is_stub = self.trained_on.exists() and not self.weights.exists()
-                if self.files and not (overwrite or (resume and (self.is_begun or is_stub))):
-                    go_on = "--resume to go on with it, " if self.checkpoint.exists() else ""
-                    raise InputError(
-                        f"{self.path} already holds a run ({self.files[0].name}); "
-                        f"use {go_on}--overwrite to replace it, or another --out"
-                    )
-                yield
-        finally:
-            with suppress(OSError):
-                (self.path / ".lock").unlink(missing_ok=True)
-                if is_new:
-                    self.path.rmdir()  # only if the run left nothing
-
     def begin(self, recipe: Recipe, table: Table, record: Record) -> None:
-        """Replace any earlier run with the record of what this one trains on, and how."""
-        for file in self.files:
-            file.unlink()
-        tensors = {"fingerprints": record.trained, "labels": record.labels, **record.held_out}
-        tensors["held_back"] = record.held_back
-        write_tensors(self.trained_on, tensors, {"classes": record.classes})
-        write_whole(self.recipe, to_toml(recipe).encode())
+        """Write what the run trains on, and how."""
+        self.path.mkdir(exist_ok=True)
+        for file in self.files[::-1]:  # of a start that saved no step
+            if file != self.trained_on:
+                file.unlink()
         rows = ((table.name(s.item), s.label, s.split, s.group) for s in table.samples)
-        write_csv(self.split, ("path", "label", "split", "group"), rows)
+        texts = {self.recipe: to_toml(recipe)}
+        texts[self.split] = csv_text([("path", "label", "split", "group"), *rows])
         if table.left_out:
             reasons = ((table.name(entry.item), entry.reason) for entry in table.left_out)
-            write_csv(self.left_out, ("path", "reason"), reasons)
+            texts[self.left_out] = csv_text([("path", "reason"), *reasons])
+        assert record.sketches is not None
+        assert record.near_copies is not None
+        tensors = {"fingerprints": record.trained, "labels": record.labels, **record.held_out}
+        tensors |= {"held_back": record.held_back, "near_copies": record.near_copies}
+        tensors["sketches"] = record.sketches
+        hashes = {file.name: sha256(text.encode()).hexdigest() for file, text in texts.items()}
+        write_tensors(self.trained_on, tensors, {"classes": record.classes, "files": hashes})
+        for file, text in texts.items():
+            write_whole(file, text.encode())
 
     def end(self) -> None:
-        """Remove the checkpoint, and whatever a killed process left half written."""
-        for file in (*map(partial_of, self.names), self.checkpoint):
+        """Remove the checkpoint, and whatever a killed process left half written. A replacement
+        then takes its place."""
+        for file in map(partial_of, self.names):
             file.unlink(missing_ok=True)
+        if self.replaces:
+            self.path.rename(self.replaces._ready)
+            self.replaces.move_in()
+        else:
+            self.checkpoint.unlink(missing_ok=True)
+
+    def move_in(self) -> None:
+        """Move a complete replacement's files here. It can be cut short and called again."""
+        ready = RunFolder(self._ready)
+        if not ready.path.is_dir():
+            return
+        if ready.checkpoint.exists():  # which marks that no file has been moved yet
+            for ours, theirs in zip(self.names, ready.names, strict=True):
+                if ours == self.checkpoint or not theirs.exists():
+                    ours.unlink(missing_ok=True)
+                partial_of(ours).unlink(missing_ok=True)
+            ready.checkpoint.unlink()
+        for file in ready.files[::-1]:
+            file.replace(self.path / file.name)
+        with suppress(OSError):  # a file manager may have put something there
+            ready.path.rmdir()
+
+    def read_model(self) -> tuple[Any, dict[str, Tensor]]:
+        """`model.json` and the weights, of one and the same run even while it is being replaced."""
+        while True:
+            before = self._model_files()
+            try:
+                check_version(plain := read_json(self._latest(self.description)), self.description)
+                weights = read_tensors(self._latest(self.weights))[0]
+            except InputError:
+                if self._model_files() == before:
+                    raise
+            else:
+                if self._model_files() == before:
+                    return plain, weights
+
+    def read_recipe(self) -> Recipe:
+        """With the settings that make this release read and split the data as the run's did."""
+        recipe = load_recipe(self._latest(self.recipe))
+        if "sketches" in read_header(self._latest(self.trained_on))[0]:
+            return recipe
+        framing = recipe.input if recipe.sound else replace(recipe.input, partial_reading=True)
+        return replace(recipe, data=replace(recipe.data, near_copies=False), input=framing)
 
     def require_same(self, recipe: Recipe, record: Record) -> None:
         """Refuse to go on with anything other than what `begin` recorded."""
-        changes, was = differences(load_recipe(self.recipe), recipe), self.read_record()
+        changes, was = differences(self.read_recipe(), recipe), self.read_record()
         same_samples = torch.equal(was.trained, record.trained)
         same_labels = torch.equal(was.labels, record.labels) and was.classes == record.classes
         if not changes and not (same_samples and same_labels):
@@ -154,10 +201,22 @@ class RunFolder:
             f"the {what} have changed" for what, pair in pairs.items() if not torch.equal(*pair)
         ]
         if changes:
-            raise InputError(f"cannot resume {self.path}: {'; '.join(changes)}")
+            raise InputError(f"cannot resume {self.home.path}: {'; '.join(changes)}")
 
     def read_record(self) -> Record:
-        tensors, notes = read_tensors(self.trained_on)
+        tensors, notes = read_tensors(self._latest(self.trained_on))
         trained, labels = tensors.pop("fingerprints"), tensors.pop("labels")
         held_back = tensors.pop("held_back", trained[:0])
-        return Record(trained, labels, notes["classes"], tensors, held_back)
+        sketches, near = tensors.pop("sketches", None), tensors.pop("near_copies", None)
+        return Record(trained, labels, notes["classes"], tensors, held_back, sketches, near)
+
+    def _latest(self, file: Path) -> Path:
+        return newer if (newer := self._ready / file.name).exists() else file
+
+    def _model_files(self) -> list[object]:
+        """Changes whenever either file is moved or replaced."""
+        found: list[object] = []
+        for file in map(self._latest, (self.description, self.weights)):
+            with suppress(OSError):
+                found.append((file, file.stat().st_ino))
+        return found

@@ -12,11 +12,12 @@ from filelock import FileLock
 from twofold.console import say
 from twofold.data.cache import cache_folder, key, stamp
 from twofold.data.files import subfolders, visible
-from twofold.data.sources.folders import manifests_in
 from twofold.data.table import split_named
 from twofold.storage import reading
 
 _SUFFIXES = ".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2"
+_NAMES = "utf-8"
+"""Info-ZIP and macOS write names so, without the flag that says it."""
 # zipfile raises RuntimeError for a password, and for a compression that it lacks.
 _FAULTS = tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError
 
@@ -28,7 +29,7 @@ def is_archive(path: Path) -> bool:
 def unpacked(archive: Path) -> Path:
     """The folder of the archive's data. It is unpacked again whenever the archive changes."""
     home = cache_folder("archives", f"{key(str(archive.resolve())):x}")
-    folder = home / f"{stamp(archive.stat()):x}"
+    folder = home / f"{key(stamp(archive.stat()), _NAMES):x}"
     home.mkdir(parents=True, exist_ok=True)
     with FileLock(home / ".lock"):
         if not folder.is_dir():
@@ -52,7 +53,7 @@ def _only_wraps(folder: Path) -> bool:
     if len(inner) != 1 or split_named(inner[0].name) or inner[0].is_symlink():
         return False
     deeper = subfolders(inner[0])
-    if manifests_in(folder):
+    if any(entry.name.lower().endswith((".csv", ".tsv", ".jsonl")) for entry in visible(folder)):
         return any(split_named(each.name) and subfolders(each) for each in deeper)
     return len(visible(folder)) == 1 or len(deeper) > 1
 
@@ -72,7 +73,11 @@ def _unpack(archive: Path, folder: Path) -> None:
         return tarfile.data_filter(member, target)
 
     if archive.suffix.lower() == ".zip":
-        with zipfile.ZipFile(archive) as zipped:
+        try:
+            zipped = zipfile.ZipFile(archive, metadata_encoding=_NAMES)
+        except UnicodeDecodeError:
+            raise ValueError("its names are not in UTF-8; unpack it, and give the folder") from None
+        with zipped:
             reserve(sum(member.file_size for member in zipped.infolist()))
             for member in zipped.infolist():
                 member.filename = member.filename.replace("\\", "/")  # from old Windows tools

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from twofold.data.files import KINDS, sort_files, subfolders, visible, walk
+from twofold.data.labels import require_one_spelling
 from twofold.data.table import LeftOut, Sample, Table, as_label, split_named, split_within
 from twofold.errors import InputError
 
@@ -16,6 +17,7 @@ def read_folders(root: Path) -> Table:
         strays += (root / e.name for e in visible(root) if root / e.name not in splits.values())
     samples = [s for split, folder in splits.items() for s in class_files(folder, split, strays)]
     table = sort_files(samples, root)
+    require_one_spelling((sample.label for sample in table.samples), "folders", root)
     table.left_out += [LeftOut(path, "not in a class folder") for path in strays]
     return table
 
@@ -29,7 +31,7 @@ def split_folders(root: Path) -> dict[str, Path]:
     named = worded if len({split for split, _ in named}) < 2 <= len(dict(worded)) else named
     # A folder of pictures of trains is a class. A split holds folders.
     if not any(subfolders(folder) for _, folder in named):
-        if len(named) == len(folders) > 0 and not manifests_in(root):
+        if len(named) == len(folders) > 0:
             raise InputError(f"{folders[0]} has no class folders, so its files have no labels")
         return {"train": root} if len(named) < len(folders) else {}
     splits: dict[str, Path] = {}
@@ -44,10 +46,6 @@ def split_folders(root: Path) -> dict[str, Path]:
                 "a class, or call the second train, val or test; or give the first alone"
             )
     return splits
-
-
-def manifests_in(folder: Path) -> list[Path]:
-    return [folder / e.name for e in visible(folder) if e.name.lower().endswith((".csv", ".tsv"))]
 
 
 def class_files(folder: Path, split: str, strays: list[Path]) -> Iterator[Sample]:

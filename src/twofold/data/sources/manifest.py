@@ -1,152 +1,166 @@
-"""A CSV or TSV file of paths and labels, as a spreadsheet saves it or a person types it."""
+"""A table of files and their labels."""
 
-import csv
-import io
-from collections import defaultdict
-from collections.abc import Iterator
-from itertools import islice
+from collections import Counter
 from pathlib import Path
 
-from twofold.data.files import KINDS, UNSUPPORTED, sort_files
-from twofold.data.sources.columns import candidates, find_column, require_column
+from twofold.data.files import KINDS, sort_files
+from twofold.data.labels import ONE_LABEL, require_no_tags, require_one_spelling
+from twofold.data.sources.columns import (
+    ambiguous_labels,
+    candidates,
+    find_column,
+    label_column,
+    plain,
+    require_whole_files,
+)
+from twofold.data.sources.file_index import FileIndex
+from twofold.data.sources.sheets import Sheet, file_named, read_sheet
 from twofold.data.splits import UNUSED
 from twofold.data.table import SPLITS, LeftOut, Sample, Table, as_label, split_named
+from twofold.data.workers import peek
 from twofold.errors import InputError, describe_unknown, listing
-from twofold.output import unguarded
-from twofold.storage import reading
 
-MANIFEST_SUFFIXES = ".csv", ".tsv", ".txt"
-_DELIMITERS = ",", ";", "\t", "|"
-_NO_DELIMITER = "\x1f"  # in a bare list, a comma is part of the name
-_MOST_TITLE_ROWS = 20
-
-
-def listed_files(path: Path) -> list[Path]:
-    """The files that a manifest names, in its order. It need have no labels, and no header."""
-    text = _read_text(path)
-    delimiter, header, first_line = _find_header(text, path, ("input",))
-    column, files = require_column(header, "input", path), []
-    for line, cells in _rows(text, delimiter, path):
-        if line >= first_line and cells != header:
-            name = (*cells, *[""] * column)[column]
-            if delimiter == _NO_DELIMITER:  # a spreadsheet may have added empty cells
-                name = unguarded(name.rstrip("".join(_DELIMITERS) + " "))
-            files.append(_file(name, path, line))
-    return files
+_LOOKS = 40
+_YES, _NO = ("1", "1.0", "true"), ("0", "0.0", "false", "")
+_ROW_NUMBERS = "", "index", "unnamed0"
+_BOOKKEEPING = (
+    *_ROW_NUMBERS,
+    "id",
+    "annotationid",
+    "annotator",
+    "leadtime",
+    "createdat",
+    "updatedat",
+)
 
 
-def read_manifest(path: Path) -> Table:
-    """Cells are text. Paths start from the manifest's folder."""
-    text = _read_text(path)
-    delimiter, header, first_line = _find_header(text, path, ("input", "label"))
-    columns = [require_column(header, role, path) for role in ("input", "label")]
-    optional = [find_column(header, role, path) for role in ("split", "group")]
+def read_manifest(path: Path, chosen: str | None = None) -> Table:
+    """Cells are text. `chosen` names the column of labels."""
+    return Manifest(read_sheet(path), FileIndex(path.parent)).table(chosen)
 
-    # A spreadsheet gives every row as many cells as the widest, so a column may have no name.
-    width = max(
-        len(header), text.split("\n", first_line)[max(first_line - 2, 0)].count(delimiter) + 1
-    )
 
-    samples, unlabelled = [], []
-    for line, cells in _rows(text, delimiter, path):
-        if line < first_line or cells == header:  # joined files repeat their header
-            continue
-        where = f"{path}, line {line}"
-        if len(cells) > width:
+class Manifest:
+    """A sheet, with the column that names files. It is refused if it has none."""
+
+    def __init__(self, sheet: Sheet, index: FileIndex) -> None:
+        self.sheet, self.index, self.path = sheet, index, sheet.path
+        named = find_column(sheet.header, "input", sheet.path)
+        self.input = self._column_of_files() if named is None else named
+        first = sheet.header[self.input]
+        if named is None and len(sheet.header) == 2 and index.matches(first, self.path):
+            header = ["path", "label"][:: -1 if self.input else 1]  # it had none
+            self.sheet = Sheet(self.path, header, [sheet.header, *sheet.rows], [1, *sheet.lines])
+
+    @property
+    def others(self) -> list[int]:
+        """The places of the columns that could hold the labels."""
+        header = self.sheet.header
+        taken = {self.input, *candidates(header, "split"), *candidates(header, "group")}
+        places = (place for place, name in enumerate(header) if plain(name) not in _BOOKKEEPING)
+        return [place for place in places if place not in taken]
+
+    @property
+    def names_its_labels(self) -> bool:
+        return bool(candidates(self.sheet.header, "label")) or self._is_one_hot
+
+    def files(self) -> list[Path]:
+        """Each row's file. Paths start from the sheet's folder; but where most lead nowhere, the
+        files are looked up by name."""
+        cells = self.sheet.column(self.input)
+        pairs = zip(cells, self.sheet.lines, strict=True)
+        direct = [file_named(cell, self.path, line) for cell, line in pairs]
+        some = peek(direct, _LOOKS)
+        if 2 * sum(map(Path.is_file, some)) > len(some):
+            return direct
+        found = []
+        for cell, line, file in zip(cells, self.sheet.lines, direct, strict=True):
+            matches = [file] if file.is_file() else self.index.matches(cell, self.path)
+            if len(matches) > 1:
+                raise InputError(
+                    f"{self.path}, line {line}: {cell!r} could be any of {listing(matches, 3)}; "
+                    "give whole paths"
+                )
+            found.append(matches[0] if matches else file)
+        # A missing `cat/1.jpg` is not the `dog/1.jpg` that another row names.
+        claims = Counter(file for file, _ in set(zip(found, direct, strict=True)))
+        return [
+            file if claims[file] == 1 or file.as_posix().endswith(f"/{cell}") else own
+            for cell, file, own in zip(cells, found, direct, strict=True)
+        ]
+
+    def labels(self, chosen: str | None) -> list[str]:
+        header, others = self.sheet.header, self.others
+        if (place := label_column(header, chosen, self.path)) is None:
+            if self._is_one_hot:
+                return self._from_one_hot()
+            if len(others) != 1:
+                raise ambiguous_labels(header, self.path)
+            (place,) = others
+        return list(map(as_label, self.sheet.column(place)))
+
+    def groups(self) -> list[str]:
+        place = find_column(self.sheet.header, "group", self.path)
+        cells = [""] * len(self.sheet.rows) if place is None else self.sheet.column(place)
+        require_one_spelling(cells, "groups", self.path)
+        return list(map(as_label, cells))
+
+    def table(self, chosen: str | None, split: str = "train") -> Table:
+        """`split` is that of every row, unless a column says otherwise."""
+        sheet, labels = self.sheet, self.labels(chosen)
+        require_whole_files(
+            [n for p, n in enumerate(sheet.header) if any(sheet.column(p))], self.path
+        )
+        require_one_spelling(labels, "labels", self.path)
+        require_no_tags(labels, self.path)
+        place = find_column(sheet.header, "split", self.path)
+        splits = [split] * len(labels) if place is None else sheet.column(place)
+        samples, unlabelled = [], []
+        columns = self.files(), labels, splits, self.groups(), sheet.lines
+        for file, label, part, group, line in zip(*columns, strict=True):
+            if not label:
+                unlabelled.append(LeftOut(file, "it has no label"))
+            elif known := split_named(part):
+                samples.append(Sample(file, label, known, group))
+            elif part != UNUSED:
+                fault = describe_unknown("split", part, SPLITS)
+                raise InputError(f"{self.path}, line {line}: {fault}")
+        table = sort_files(samples, self.index.root, listed=True)
+        table.left_out += unlabelled
+        return table
+
+    def _column_of_files(self) -> int:
+        header, shares = self.sheet.header, {}
+        for place in set(range(len(header))) - set(candidates(header, "label")):
+            cells = peek(self.sheet.column(place), _LOOKS)
+            has_suffixes = any(Path(cell).suffix.lower() in KINDS for cell in cells)
+            if share := has_suffixes + self.index.share_found(cells, self.path):
+                # Row numbers may happen to be the files' names too.
+                shares[place] = round(share, 1), plain(header[place]) not in _ROW_NUMBERS
+        best = [place for place, share in shares.items() if share == max(shares.values())]
+        if len(best) != 1 or shares[best[0]][0] < 0.5:
             raise InputError(
-                f"{where} has {len(cells)} cells for {width} columns; "
-                f"put quotes round a cell that holds {delimiter!r}"
+                f"{self.path} has no column 'path', nor one other that names the files; "
+                f"its columns are {listing(map(repr, header), 20)}"
             )
-        cells += [""] * len(header)
-        name, label, split, group = (None if n is None else cells[n] for n in columns + optional)
-        file = _file(name, path, line)
-        if not label:
-            unlabelled.append(LeftOut(file, "it has no label"))
-        elif split is None or split_named(split):
-            known = split_named(split or "") or "train"
-            samples.append(Sample(file, as_label(label), known, as_label(group or "")))
-        elif split != UNUSED:
-            raise InputError(f"{where}: {describe_unknown('split', split, SPLITS)}")
-    _require_one_spelling({sample.label for sample in samples}, "labels", path)
-    _require_one_spelling({sample.group for sample in samples}, "groups", path)
-    table = sort_files(samples, path.parent, listed=True)
-    table.left_out += unlabelled
-    return table
+        return best[0]
 
+    @property
+    def _is_one_hot(self) -> bool:
+        others = self.others
+        cells = (row[place].lower() for row in self.sheet.rows for place in others)
+        return len(others) > 1 and all(cell in _YES + _NO for cell in cells)
 
-def _read_text(path: Path) -> str:
-    with reading(path):
-        try:
-            return path.read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            raise InputError(f"{path} is not in UTF-8; save it as CSV UTF-8") from None
-
-
-def _file(name: str | None, manifest: Path, line: int) -> Path:
-    if not name:
-        raise InputError(f"{manifest}, line {line} has no path")
-    return manifest.parent / name.replace("\\", "/")
-
-
-def _rows(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not empty, with its line's number, and without empty cells at its end."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    line = 1
-    try:
-        for row in reader:
-            cells = [unguarded(cell.strip()) for cell in row]
-            # A note may span lines. One that has swallowed a row began at a stray quote.
-            if any(map(_holds_a_row, cells)) and reader.line_num > line:
-                raise csv.Error("a quote is not closed")
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, line {line}: {error}") from None
-
-
-def _holds_a_row(cell: str) -> bool:
-    later_lines = cell.partition("\n")[2].lower()
-    return bool(later_lines) and any(
-        f"{suffix}{end}" in f"{later_lines}\n" for suffix in KINDS for end in (*_DELIMITERS, "\n")
-    )
-
-
-def _find_header(text: str, path: Path, roles: tuple[str, ...]) -> tuple[str, list[str], int]:
-    """The delimiter, the columns' names, and the line where the samples begin."""
-    lines = [(n, line) for n, line in enumerate(text.split("\n", 999)[:999], 1) if line.strip()]
-    names = ["path", "label"][: len(roles)]
-    closest: list[str] = []
-    for number, line in islice(lines, _MOST_TITLE_ROWS):
-        splits = [(d, cells) for d in _DELIMITERS for _, cells in _rows(line, d, path)]
-        # A line that some delimiter divides is read by that one first.
-        for delimiter, cells in sorted(splits, key=lambda split: len(split[1]) == 1):
-            if all(candidates(cells, role) for role in roles):
-                return _NO_DELIMITER if len(cells) == 1 else delimiter, cells, number + 1
-            is_sample = Path(cells[0]).suffix.lower() in KINDS | UNSUPPORTED
-            if is_sample and len(cells) in (len(roles), 2) and len(closest) < 2:
-                delimiter = _NO_DELIMITER if len(cells) == 1 else delimiter
-                return delimiter, ["path", "label"][: len(cells)], number if len(cells) > 1 else 1
-            if not is_sample and len(cells) > len(closest):
-                closest = cells
-    found = f"; the closest row is {listing(map(repr, closest))}" if closest else ""
-    wanted = " and ".join(map(repr, names))
-    raise InputError(
-        f"{path} has no header row with the column{'s' * (len(names) > 1)} {wanted}{found}"
-    )
-
-
-def _require_one_spelling(names: set[str], what: str, path: Path) -> None:
-    """`Cat` beside `cat` is a slip or two classes, and only the user knows which. `A` beside `a`
-    is taken for two letters."""
-    spellings = defaultdict(list)
-    for name in sorted(names):
-        spellings[name.casefold()].append(name)
-    for same in spellings.values():
-        if len(same) > 1 and len(same[0]) > 2:
-            raise InputError(
-                f"{path}: the {what} {listing(map(repr, same))} differ only in letter case; "
-                "spell them alike, or tell them apart by more"
-            )
+    def _from_one_hot(self) -> list[str]:
+        """A column a class, as Roboflow writes them."""
+        names = {n: as_label(self.sheet.header[n]) for n in self.others}
+        names = {place: name for place, name in names.items() if name != "Unlabeled"}
+        labels = []
+        for row, line in zip(self.sheet.rows, self.sheet.lines, strict=True):
+            tags = [name for place, name in names.items() if row[place].lower() in _YES]
+            if len(tags) > 1:
+                raise InputError(
+                    f"{self.path}, line {line} has several tags ({listing(tags)}), and "
+                    f"{ONE_LABEL}. To learn one of them as yes or no, give it as --label-column"
+                )
+            labels.append(tags[0] if tags else "")
+        return labels

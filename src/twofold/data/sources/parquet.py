@@ -11,15 +11,25 @@ from typing import Any
 
 from twofold.data.files import KINDS, subfolders, visible
 from twofold.data.items import Member, Spool
-from twofold.data.sources.columns import find_column, require_column
+from twofold.data.labels import require_no_tags
+from twofold.data.sources.columns import (
+    ambiguous_labels,
+    find_column,
+    label_column,
+    require_column,
+    require_whole_files,
+)
 from twofold.data.table import Kind, LeftOut, Sample, Table, as_label, split_named, split_within
 from twofold.errors import InputError, listing
 from twofold.storage import reading
 
 
-def read_parquet(path: Path) -> Table | None:
-    """Read one shard, or those in a folder and up to two folders down. None if there are none."""
-    shards = [path] if path.is_file() else _find_shards(path, depth=2)
+def read_parquet(path: Path, chosen: str | None = None) -> Table | None:
+    """Read one shard, or those in a folder and up to two folders down. None if there are none.
+    `chosen` names the column of labels."""
+    found = _find_shards(path, depth=2) if path.is_dir() else [path]
+    # A table without pictures or sounds in it describes them, and is a manifest.
+    shards = [file for file in found if file.suffix.lower() == ".parquet" and _file_columns(file)]
     if not shards:
         return None
     root = path.parent if path.is_file() else path
@@ -29,7 +39,7 @@ def read_parquet(path: Path) -> Table | None:
         unnamed = [shard for shard in shards if not splits[shard]]
         table.left_out += [LeftOut(shard, "its name has no known split") for shard in unnamed]
         shards = [shard for shard in shards if splits[shard]]
-    folders = {s.parent.parent if split_named(s.parent.name) else s.parent for s in shards}
+    folders = {s.parent.parent if _folder_split(s) else s.parent for s in shards}
     if len(folders) > 1:
         raise InputError(
             f"{root} holds several configurations; give one: {listing(sorted(folders))}"
@@ -37,23 +47,41 @@ def read_parquet(path: Path) -> Table | None:
     _require_complete(shards)
     for shard in sorted(shards, key=lambda shard: splits[shard] != "train"):
         with reading(shard):
-            _read_shard(shard, splits[shard] or "train", table, spool)
+            _read_shard(shard, splits[shard] or "train", chosen, table, spool)
+    if not table.order:
+        require_no_tags([sample.label for sample in table.samples], path)
     return table
 
 
 def _find_shards(folder: Path, depth: int) -> list[Path]:
     entries = visible(folder)
-    if any(Path(entry.name).suffix.lower() in KINDS for entry in entries[:20]):
-        return []  # a table beside pictures describes them, and does not hold them
+    if len(entries) > 20 and all(Path(e.name).suffix.lower() in KINDS for e in entries[:20]):
+        return []
     shards = [folder / entry.name for entry in entries if entry.name.lower().endswith(".parquet")]
     inner = subfolders(folder)
     if depth and len(inner) <= 20:  # more are classes, and would be slow to search
         shards += [shard for each in inner for shard in _find_shards(each, depth - 1)]
-    return [shard for shard in shards if shard.stem != "metadata"]
+    return shards
+
+
+def _file_columns(shard: Path) -> list[str]:
+    from pyarrow import parquet, types
+
+    def holds_files(kind: Any) -> bool:
+        is_file = types.is_struct(kind) and {"bytes", "path"} & {field.name for field in kind}
+        return bool(is_file) or "binary" in str(kind)
+
+    with reading(shard):
+        return [field.name for field in parquet.read_schema(shard) if holds_files(field.type)]
 
 
 def _split_of(shard: Path) -> str | None:
-    return split_within(shard.stem) or split_named(shard.parent.name)
+    return split_within(shard.stem) or _folder_split(shard)
+
+
+def _folder_split(shard: Path) -> str | None:
+    """The Hub's conversions call a large split `partial-train`, or `train-part0`."""
+    return split_named(re.sub(r"^partial-|-part\d+$", "", shard.parent.name))
 
 
 def _require_complete(shards: list[Path]) -> None:
@@ -66,19 +94,19 @@ def _require_complete(shards: list[Path]) -> None:
             raise InputError(f"{stem} has {count} shards, of which {len(found)} are here")
 
 
-def _read_shard(shard: Path, split: str, table: Table, spool: Spool) -> None:
+def _read_shard(shard: Path, split: str, chosen: str | None, table: Table, spool: Spool) -> None:
     from pyarrow import parquet, types
 
     schema = parquet.read_schema(shard)
     notes = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     features = notes.get("info", {}).get("features", {})
-    holds_files = [f.name for f in schema if types.is_struct(f.type) or "binary" in str(f.type)]
-    if not holds_files:
-        raise InputError(f"{shard} has no column of images or sounds, only {listing(schema.names)}")
+    holds_files = _file_columns(shard)
     column = holds_files[require_column(holds_files, "input", shard) if holds_files[1:] else 0]
     typed = [n for n, f in features.items() if isinstance(f, dict) and "names" in f]
-    only_typed = len(typed) == 1 and find_column(schema.names, "label", shard) is None
-    label = typed[0] if only_typed else schema.names[require_column(schema.names, "label", shard)]
+    require_whole_files(schema.names, shard)
+    if (place := label_column(schema.names, chosen, shard)) is None and len(typed) != 1:
+        raise ambiguous_labels(schema.names, shard)
+    label = typed[0] if place is None else schema.names[place]
     place = find_column(schema.names, "group", shard)
     group = None if place is None else schema.names[place]
     if types.is_nested(schema.field(label).type):

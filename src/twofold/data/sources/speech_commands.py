@@ -5,6 +5,7 @@ from pathlib import Path
 from twofold.data.files import sort_files
 from twofold.data.sources.folders import class_files
 from twofold.data.table import LeftOut, Table
+from twofold.errors import listing
 from twofold.storage import reading
 
 _LISTS = {"validation": "validation_list.txt", "test": "testing_list.txt"}
@@ -18,11 +19,12 @@ def read_speech_commands(root: Path) -> Table | None:
     has_clips = any(any((root / word).glob(f"*{_AFTER_SPEAKER}*")) for word in words)
     if not (lists or has_clips or (root / _NOISE).is_dir()):
         return None
-    split_of: dict[tuple[str, str], str] = {}
+    listed: dict[str, set[tuple[str, str]]] = {}
     for split, path in lists.items():
         with reading(path):
             lines = path.read_text(encoding="utf-8-sig").splitlines()
-        split_of |= {_word_and_name(line.strip()): split for line in lines}
+        listed[split] = {_word_and_name(line.strip()) for line in lines if line.strip()}
+    split_of = {clip: split for split, clips in listed.items() for clip in clips}
     samples, strays = [], list[Path]()
     for sample in class_files(root, "train", strays):
         word, name = _word_and_name(str(sample.item))
@@ -33,7 +35,17 @@ def read_speech_commands(root: Path) -> Table | None:
     table = sort_files(sorted(samples, key=lambda sample: sample.split != "train"), root)
     strays += [root / _NOISE] * (root / _NOISE).is_dir()
     table.left_out += [LeftOut(path, "not a word") for path in strays if path not in lists.values()]
+    present = {_word_and_name(str(sample.item)) for sample in samples}
+    for split, clips in listed.items():
+        if absent := clips - present:
+            table.notes.append(f"Lines of {_LISTS[split]} that match no file: {_named(absent)}")
+    if both := listed.get("validation", set()) & listed.get("test", set()):
+        table.notes.append(f"Lines in both lists, which count as test: {_named(both)}")
     return table
+
+
+def _named(clips: set[tuple[str, str]]) -> str:
+    return listing(sorted(map("/".join, clips)), 3)
 
 
 def _word_and_name(path: str) -> tuple[str, str]:

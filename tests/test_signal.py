@@ -1,0 +1,199 @@
+"""Signal that a default could throw away: deep pixels, a TIFF's planes, colour and frequency."""
+
+from dataclasses import replace
+
+import imagecodecs
+import numpy as np
+import onnxruntime
+import pytest
+import tifffile
+import torch
+from PIL import Image, ImageDraw
+
+import twofold
+from twofold.data.images import Framing
+from twofold.data.mirroring import is_symmetric
+from twofold.data.sources.any_source import read_table
+from twofold.data.splits import Selection
+from twofold.data.store import decode_each
+from twofold.recipes.auto import Choice
+from twofold.recipes.profile import find_levels, profile
+
+from helpers import clutter, refused, store_of, tone, train
+
+PLANES = np.random.default_rng(0).integers(0, 256, (5, 6, 10), dtype=np.uint8)
+RGB = PLANES[:3].transpose(1, 2, 0)
+
+
+def decoded(path, **settings):
+    (found,) = decode_each([path], Framing(size=(6, 10), channels=3, **settings))
+    return found
+
+
+def with_preview(path, first):
+    pages = [{"data": RGB, "photometric": "rgb"}, {"data": RGB[:2, :3], "photometric": "rgb"}]
+    with tifffile.TiffWriter(path) as file:
+        for page in pages[:: -1 if first else 1]:
+            file.write(**page)
+
+
+def tiff(values, photometric="minisblack", **options):
+    return lambda path: tifffile.imwrite(path, values, photometric=photometric, **options)
+
+
+DEEP = PLANES.astype(np.uint16) * 257
+GREY = PLANES[[0, 0, 0]].transpose(1, 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("save", "expected"),
+    [
+        (tiff(PLANES[:3]), RGB),
+        (tiff(PLANES[:2]), RGB * [1, 1, 0]),
+        (tiff(DEEP[:3], compression="lzw"), RGB),
+        (tiff(PLANES[:3], planarconfig="separate"), RGB),
+        (tiff(RGB, planarconfig="contig"), RGB),
+        (tiff(RGB.astype(np.uint16) * 257, "rgb"), RGB),
+        (tiff(np.dstack([RGB, np.full((6, 10), 255, np.uint8)]), "rgb"), RGB),
+        (tiff(65535 - DEEP[0], "miniswhite"), GREY),
+        (tiff(255 - PLANES[0], "miniswhite"), GREY),
+        (tiff(np.rot90(DEEP[0]), extratags=[(274, "H", 1, 6, False)]), GREY),
+        (lambda path: with_preview(path, first=False), RGB),
+        (lambda path: with_preview(path, first=True), RGB),
+    ],
+)
+def test_every_plane_of_a_tiff_reaches_the_model(save, expected, tmp_path):
+    save(tmp_path / "a.tif")
+    assert np.array_equal(decoded(tmp_path / "a.tif"), expected)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        tiff(PLANES),
+        tiff(DEEP, planarconfig="separate"),
+        tiff(PLANES[:4].transpose(1, 2, 0), "rgb"),  # with infrared, which is marked as alpha
+    ],
+)
+def test_of_more_than_three_planes_the_user_chooses(save, tmp_path):
+    save(path := tmp_path / "a.tif")
+    assert "--set 'input.planes=[0,1,2]'" in decoded(path)
+    assert np.array_equal(decoded(path, planes=(3, 0, 1)), PLANES[[3, 0, 1]].transpose(1, 2, 0))
+    assert "no plane 7" in decoded(path, planes=(7,))
+
+
+def thermal(number, middle=29_500, step=100):
+    return np.random.default_rng(number).normal(middle + step * (number % 2), step / 7, (28, 28))
+
+
+def with_hot_pixel_and_mask(number):
+    values = thermal(number).astype(np.uint16)
+    values[:5], values[9, 9] = 0, 65535
+    return values
+
+
+@pytest.mark.parametrize(
+    ("suffix", "make"),
+    [
+        ("png", lambda n: thermal(n).astype(np.uint16)),
+        ("png", lambda n: np.dstack([thermal(n), thermal(0, 900), thermal(n)]).astype(np.uint16)),
+        ("tif", with_hot_pixel_and_mask),
+        ("tif", lambda n: thermal(n, -900).astype(np.int16)),
+        ("tif", lambda n: thermal(n, 21.5, 0.4).astype(np.float32)),
+        (None, lambda n: thermal(n).astype(np.uint16)),
+        (None, lambda n: thermal(n, 0.5, 0.001)),
+    ],
+)
+def test_a_narrow_range_gets_one_scale_that_keeps_the_classes_apart(suffix, make, tmp_path):
+    arrays = list(map(make, range(8)))
+    for n, values in enumerate(arrays if suffix else ()):
+        (tmp_path / "ab"[n % 2]).mkdir(exist_ok=True)
+        imagecodecs.imwrite(tmp_path / "ab"[n % 2] / f"{n}.{suffix}", values)
+    table = read_table(tmp_path if suffix else (arrays, list("ab") * 4))
+    framing = Framing(size=(28, 28), channels=3, levels=find_levels(table, Framing()))
+    shades = {"a": [], "b": []}
+    for sample in table.samples:
+        shades[sample.label].append(np.median(framing.decode(sample.item)[0][..., 0]))
+    assert min(shades["b"]) - max(shades["a"]) > 40
+
+
+def test_pictures_that_use_their_range_keep_it():
+    assert find_levels(read_table((DEEP, list("aabbb"))), Framing()) is None
+    assert find_levels(read_table((PLANES // 50, list("aabbb"))), Framing()) is None
+
+
+def test_the_run_and_the_export_keep_the_scale(tmp_path):
+    arrays = np.array([thermal(n) for n in range(46)], np.uint16)
+    data = arrays[:40], ["cold", "warm"] * 20
+    run = train(data, tmp_path / "run", epochs=25, settings={"batch_size": 8})
+    assert run.test.accuracy == 1
+    Image.fromarray(arrays[41]).save(tmp_path / "warm.tif")
+    Image.fromarray(PLANES[0]).save(tmp_path / "render.png")
+    inputs = [arrays[40], tmp_path / "warm.tif", tmp_path / "render.png"]
+    cold, warm, render = twofold.predict(run, inputs, device="cpu")
+    assert (cold.label, warm.label) == ("cold", "warm")
+    assert "it has 8 bits" in render.error
+    session = onnxruntime.InferenceSession(twofold.export(run, tmp_path / "a.onnx").path)
+    pixels = arrays[40:, ..., None].repeat(3, 3).astype(np.float32)
+    assert session.run(None, {"pixels": pixels})[0].argmax(1).tolist() == [0, 1] * 3
+    with refused("levels must be one or three pairs"):
+        train(data, tmp_path / "other", settings={"input.levels": [[5, 1]]})
+
+
+def test_colour_in_a_rare_class_is_kept():
+    pixels, labels = np.zeros((2000, 4, 4, 3), np.uint8), ["grey"] * 2000
+    assert profile(read_table((pixels, labels)), Selection()).is_grey
+    pixels[1001:1004, 0, 0, 1], labels[1001:1004] = 99, ["green"] * 3
+    assert not profile(read_table((pixels, labels)), Selection()).is_grey
+
+
+@pytest.mark.parametrize("count", [24, 240])
+def test_small_arrows_on_clutter_are_not_mirrored(count):
+    generator, pictures = np.random.default_rng(count), []
+    for n in range(count):
+        picture, (x, y) = clutter(generator, (32, 32)), generator.integers((1, 6), (18, 26))
+        corners = [(0, -1), (7, -1), (7, -5), (13, 0), (7, 5), (7, 1), (0, 1)]
+        ImageDraw.Draw(picture).polygon([(x + a, y + b) for a, b in corners], fill="red")
+        pictures.append(np.asarray(picture)[:, :: (-1) ** n])
+    store = store_of(np.array(pictures), Framing(size=(32, 32), channels=3))
+    assert not is_symmetric(store, torch.arange(count) % 2)
+
+
+def chosen_sound(pitches, rate, seconds, others=()):
+    generator = np.random.default_rng(0)
+    pitches = [*pitches, *others] * 4
+    waves = [tone(hertz, seconds, rate) / 5 for hertz in pitches]
+    waves = [wave + generator.normal(0, 0.01, len(wave)) for wave in waves]
+    data = profile(read_table((waves, rate, pitches)), Selection())
+    return Choice(replace(data, count=80), "normal", None, None, True, False, 2**31).recipe().sound
+
+
+@pytest.mark.parametrize(
+    ("pitches", "rate", "seconds", "others"),
+    [
+        ((25_000, 50_000), 256_000, 0.4, ()),
+        ((11_000, 15_000), 44_100, 0.4, (300, 900, 2000)),
+        ((20, 30), 1_000, 2, ()),
+        ((8, 12), 8_000, 2, ()),
+        ((50, 60), 44_100, 1, (300, 900, 2000)),
+    ],
+)
+def test_the_front_end_follows_where_the_classes_sound(pitches, rate, seconds, others):
+    sound = chosen_sound(pitches, rate, seconds, others)
+    assert sound.rate > 2.2 * max(pitches)
+    waves = torch.tensor(np.stack([tone(hertz, seconds, sound.rate) for hertz in pitches])).float()
+    low, high = sound.build_front_end()(waves)[:, 0].mean(2).argmax(1).tolist()
+    assert high - low >= 2
+
+
+def test_ordinary_sound_keeps_the_band_of_speech():
+    sound = chosen_sound((300, 1500), 96_000, 0.5)
+    assert (sound.rate, sound.bass) == (16_000, None)
+
+
+def test_hums_are_learned_and_exported(tmp_path):
+    generator = np.random.default_rng(0)
+    waves = [tone(20 + 10 * (n % 2), 1, 1000) + generator.normal(0, 0.1, 1000) for n in range(40)]
+    run = train((waves, 1000, [0, 1] * 20), tmp_path / "run", recipe="auto", epochs=15)
+    assert run.test.accuracy == 1
+    assert twofold.export(run, tmp_path / "a.onnx").difference < 1e-3
