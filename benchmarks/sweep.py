@@ -1,17 +1,25 @@
 """Attach both methods to one small model of every family of timm and torchvision.
 
-    python benchmarks/sweep.py [FAMILY ...]
+    python benchmarks/sweep.py [--auto] [FAMILY ...]
 
 Each model must keep its outputs, give the permuted logits at lam = 0 and take a finite step, or be
 refused with a reason. It counts as convolutional if a quarter of its layers with weights are.
+
+With --auto, each is instead fine-tuned by `auto` for an epoch on six pictures, and must be saved or
+refused with a reason. Random weights stand in for the published ones.
 """
 
+import argparse
 import re
 import sys
 import warnings
 from collections import Counter, defaultdict
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 import timm
 import torch
@@ -19,6 +27,10 @@ import torchvision
 from torch import nn
 
 import twofold
+from twofold.commands import settle
+from twofold.models import catalogue
+from twofold.models.architecture import Weights
+from twofold.models.catalogue import find_architecture
 from twofold.training.hardware import Hardware
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -66,19 +78,45 @@ def try_model(model, shape):
         return "refused", reason
 
 
+def try_auto(name):
+    def without_downloads(name):
+        found = find_architecture(name)
+        weights = found.weights and Weights(found.build, found.weights.mean, found.weights.std)
+        return replace(found, weights=weights)
+
+    pixels = torch.randint(256, (6, 200, 240, 3), dtype=torch.uint8)
+    options = {"effort": "quick", "epochs": 1, "report": False, "quiet": True, "device": "cpu"}
+    with TemporaryDirectory() as out, ExitStack() as patches:
+        for module in (catalogue, settle):
+            patches.enter_context(patch.object(module, "find_architecture", without_downloads))
+        try:
+            run = twofold.train((pixels, [0, 1] * 3), out, model=name, **options)
+        except twofold.TwofoldError as refusal:
+            return "refused", str(refusal)[:200]
+    return "trained", f"at {run.recipe.input.size}"
+
+
 def main():
     warnings.simplefilter("ignore")
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("families", nargs="*")
+    parser.add_argument("--auto", action="store_true")
+    given = parser.parse_args()
     totals = defaultdict(Counter)
     for family, name, create, shape in families():
-        if sys.argv[1:] and family not in sys.argv[1:]:
+        if given.families and family not in given.families:
             continue
         torch.manual_seed(0)
-        model = create()
-        layers = [m for m in model.modules() if isinstance(m, nn.Conv2d | nn.Linear)]
-        share = sum(isinstance(layer, nn.Conv2d) for layer in layers) / len(layers)
-        kind = "convolutional" if share >= 0.25 else "other"
+        kind = "any"
         try:
-            verdict, detail = try_model(model, shape)
+            if given.auto:
+                verdict, detail = try_auto(f"{family.partition('/')[0]}/{name}")
+            else:
+                model = create()
+                layers = [m for m in model.modules() if isinstance(m, nn.Conv2d | nn.Linear)]
+                share = sum(isinstance(layer, nn.Conv2d) for layer in layers) / len(layers)
+                kind = "convolutional" if share >= 0.25 else "other"
+                verdict, detail = try_model(model, shape)
         except Exception as fault:
             verdict, detail = "WRONG", repr(fault)[:200]
         totals[kind][verdict] += 1

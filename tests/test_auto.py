@@ -144,7 +144,9 @@ def test_only_classes_that_look_alike_in_a_mirror_are_mirrored():
     assert not symmetric(tinted, 10)
     assert not symmetric(np.concatenate([arrows(40, [1]), arrows(40, [-1])]), 2)
     assert not symmetric(np.concatenate([*[arrows(40, [1, -1])] * 35, arrows(40, [1])]), 36)
-    assert symmetric(arrows(80, [1, -1]), 2)
+    either_way = arrows(80, [1, -1])
+    assert symmetric(np.concatenate([either_way[:40], 255 - either_way[40:]]), 2)
+    assert not symmetric(either_way, 2)  # nothing shows that direction is not the difference
     assert not symmetric(arrows(8, [1, -1]), 2)  # too few to know
 
 

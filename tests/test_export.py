@@ -97,7 +97,7 @@ def test_a_file_that_disagrees_is_not_saved(trained, tmp_path, monkeypatch):
     monkeypatch.setattr(exporting.Portable, "forward", lambda _, x: x[:, 0, 0].float().softmax(1))
     (file := tmp_path / "model.onnx").write_text("the one before")
     with refused("differs from predict"):
-        twofold.export(trained.out, file)
+        twofold.export(trained.out, file, overwrite=True)
     assert file.read_text() == "the one before"
     with refused("ends in .onnx"):
         twofold.export(trained.out, trained.out / "model.safetensors")

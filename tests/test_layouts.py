@@ -158,3 +158,48 @@ def test_a_runs_own_tables_in_the_datas_folder_are_not_taken_for_its_labels(digi
     train(data, data / "run", report=True)
     train(data, data)
     assert found(data) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("labels.csv", "path,label\n0.jpg,é".encode("cp1252"), "not in UTF-8"),
+        ("labels.xlsx", b"", "labels.xlsx as a CSV file"),
+        ("meta/v1/labels.json", b"{}", "labels.json as a CSV file"),
+    ],
+)
+def test_parts_are_no_classes_where_their_table_cannot_be_read(name, content, message, tmp_path):
+    touch(tmp_path, "part_1/0.jpg", "part_2/1.jpg", name)
+    (tmp_path / name).write_bytes(content)
+    with refused(message):
+        read_table(tmp_path)
+
+
+@pytest.mark.parametrize("spell", [str.upper, lambda pet: pet[::-1]])
+def test_one_table_for_all_splits_keeps_them_apart(spell, tmp_path):
+    files = {f"{split}/{pet}/1.jpg": (pet, split) for split in ("train", "test") for pet in PETS}
+    touch(tmp_path, *files)
+    lines(tmp_path / "all.csv", "path,label", *(f"{f},{spell(p)}" for f, (p, _) in files.items()))
+    assert {f: split for f, (_, split) in found(tmp_path).items()} == {
+        f: f.split("/")[0] for f in files
+    }
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        ["id,label", "0,tabby", "5,pug"],
+        ["file,width,licence", *(f"{n},64,CC{n % 2}" for n in range(10))],
+    ],
+)
+def test_a_list_of_classes_or_of_facts_changes_nothing(rows, tmp_path):
+    touch(tmp_path, *(f"{PETS[n // 5]}/{n}.jpg" for n in range(10)))
+    before = found(tmp_path)
+    lines(tmp_path / "list.csv", *rows)
+    assert found(tmp_path) == before
+
+
+def test_a_missing_training_file_is_not_replaced_by_its_namesake_in_the_test(tmp_path):
+    touch(tmp_path, *(f"train/{n}.jpg" for n in range(5)), *(f"test/{n}.jpg" for n in range(6)))
+    lines(tmp_path / "train.csv", "id,label", *(f"{n},{PETS[n % 2]}" for n in range(6)))
+    assert list(found(tmp_path)) == [*(f"train/{n}.jpg" for n in range(5)), "5"]

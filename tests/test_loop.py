@@ -177,6 +177,8 @@ def test_only_long_runs_compile_and_a_missing_compiler_is_no_obstacle(monkeypatc
 )
 def test_cuda_comes_first_at_its_native_precision(capability, dtype, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_60", "sm_75", "sm_90"])
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     assert Hardware.choose() == Hardware(torch.device("cuda"), dtype)
 

@@ -91,6 +91,11 @@ def test_a_folder_without_class_folders_is_read_by_its_manifest(tmp_path):
         ("name,breed\nrex,pug", "no column 'path', nor one other.*'name', 'breed'"),
         ("path,label,start,end\n1.wav,a,0,2", "parts of files, by 'start', 'end'"),
         ("path,class,xmin,xmax\n1.png,a,0,2", "parts of files, by 'xmin', 'xmax'"),
+        ("path,label,t_start,t_end\n1.wav,a,0,2", "parts of files"),
+        ("path,label,Begin Time (s),End Time (s)\n1.wav,a,0,2", "parts of files"),
+        ("path,label\n" + "".join(f"{n // 2}.png,{n % 2}\n" for n in range(8)), "4 files several"),
+        ("file,text\n" + "".join(f"{n}.png,a cat {n}\n" for n in range(8)), "--label-column NAME"),
+        ("path,label\n1.png,1\n2.png,1.0", "'1', '1.0' differ only"),
         ("file,cat,dog\n1.png,1,0\n2.png,1,1", "line 3 has several tags .cat, dog."),
         ("", "no header row"),
         ("path,label\n", "no labelled images"),
@@ -135,7 +140,8 @@ def labelled(labels, folder):
     "labels",
     [
         ["sea;sunset", "sea", "desert"],
-        ["sea|sunset", "sea|trees"],
+        ["sea|sunset", "sea|sunset|trees"],
+        ["[1, 2]", "[2]", "[3]"],
         ["sea, sunset", "sea", "trees"],
         ["['sea', 'sunset']", "['desert']"],
         ["clear primary", "clear primary water", "cloudy", "haze primary", "haze water"],
@@ -145,6 +151,7 @@ def labelled(labels, folder):
 def test_several_tags_in_a_cell_are_refused(labels, tmp_path):
     with refused("looks like several tags"):
         labelled(labels, tmp_path)
+    assert set(read_table(tmp_path / "list.csv", "label").classes()) == set(labels)
 
 
 @pytest.mark.parametrize(
@@ -153,6 +160,10 @@ def test_several_tags_in_a_cell_are_refused(labels, tmp_path):
         ["sea lion", "lion", "hot dog", "dog"],
         ["red apple", "red pepper", "green apple", "green pepper"],
         ["tench, Tinca tinca", "goldfish, Carassius auratus", "hen"],
+        ["turn left", "turn right", "keep left", "keep right", "stop"],
+        ["Tomato, healthy", "Tomato, blight", "Potato, healthy", "Potato, blight"],
+        ["3+3", "3+4", "4+3", "4+4", "(0, 2)", "(2, 4)"],
+        ["mammalia;felidae;cat", "mammalia;canidae;dog"],
         ["(none)", "A+", "B+", "[other]"],
         ["grade 1", "grade 2", "stage 1", "normal"],
     ],
@@ -168,6 +179,8 @@ def test_a_name_of_several_words_is_one_class(labels, tmp_path):
         ([f"{n},5" for n in range(40)], False),
         ([str(18 + 7 * n % 61) for n in range(70)], False),
         ([f"{n / 10}" for n in range(200) for _ in range(1 + n % 9)], False),
+        ([f"{1.7 * n:.1f} kg" for n in range(24)], False),
+        ([str(18 + n) for n in range(70) for _ in range(1 + n % 7)], False),
         (list("012") * 9, True),
         (["0.0", "0.33", "0.67", "1.0"] * 9, True),
         ([str(n) for n in range(40)], True),

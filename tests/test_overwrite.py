@@ -120,6 +120,13 @@ def test_a_file_of_the_users_among_a_runs_own_is_kept(name, run, letters):
     assert contents(run) == before
 
 
+def test_notes_in_the_list_of_doubtful_labels_are_kept(run, letters):
+    with (run / "likely_wrong_labels.csv").open("a") as file:
+        file.write("checked up to here\n")
+    with refused("holds likely_wrong_labels.csv"):
+        train(letters, run, overwrite=True)
+
+
 def test_a_file_that_appears_during_the_run_is_kept_and_so_is_the_run(letters, tmp_path):
     with refused("holds report.html"):
         train(letters, tmp_path, on_epoch=lambda _: (tmp_path / "report.html").write_text("mine"))

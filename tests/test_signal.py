@@ -1,6 +1,7 @@
 """Signal that a default could throw away: deep pixels, a TIFF's planes, colour and frequency."""
 
 from dataclasses import replace
+from functools import partial
 
 import imagecodecs
 import numpy as np
@@ -55,6 +56,7 @@ GREY = PLANES[[0, 0, 0]].transpose(1, 2, 0)
         (tiff(RGB, planarconfig="contig"), RGB),
         (tiff(RGB.astype(np.uint16) * 257, "rgb"), RGB),
         (tiff(np.dstack([RGB, np.full((6, 10), 255, np.uint8)]), "rgb"), RGB),
+        (lambda path: Image.fromarray(RGB).convert("RGBX").save(path), RGB),
         (tiff(65535 - DEEP[0], "miniswhite"), GREY),
         (tiff(255 - PLANES[0], "miniswhite"), GREY),
         (tiff(np.rot90(DEEP[0]), extratags=[(274, "H", 1, 6, False)]), GREY),
@@ -88,7 +90,13 @@ def thermal(number, middle=29_500, step=100):
 
 def with_hot_pixel_and_mask(number):
     values = thermal(number).astype(np.uint16)
-    values[:5], values[9, 9] = 0, 65535
+    values[:5], values[9, 9], values[20, 3], values[-1] = 0, 65535, 60_000, np.arange(28) * 2000
+    return values
+
+
+def with_no_data(number, mark):
+    values = thermal(number, 21.5, 0.4).astype(np.float32)
+    values[:5] = mark
     return values
 
 
@@ -100,6 +108,7 @@ def with_hot_pixel_and_mask(number):
         ("tif", with_hot_pixel_and_mask),
         ("tif", lambda n: thermal(n, -900).astype(np.int16)),
         ("tif", lambda n: thermal(n, 21.5, 0.4).astype(np.float32)),
+        *(("tif", partial(with_no_data, mark=mark)) for mark in (-9999, -3.4e38, np.nan)),
         (None, lambda n: thermal(n).astype(np.uint16)),
         (None, lambda n: thermal(n, 0.5, 0.001)),
     ],
@@ -115,6 +124,12 @@ def test_a_narrow_range_gets_one_scale_that_keeps_the_classes_apart(suffix, make
     for sample in table.samples:
         shades[sample.label].append(np.median(framing.decode(sample.item)[0][..., 0]))
     assert min(shades["b"]) - max(shades["a"]) > 40
+
+
+def test_one_dark_frame_does_not_set_the_scale():
+    arrays = [thermal(n, 29_500 if n else 3000).astype(np.uint16) for n in range(20)]
+    ((low, high),) = find_levels(read_table((arrays, list("ab") * 10)), Framing())
+    assert 29_400 < low < high < 29_700
 
 
 def test_pictures_that_use_their_range_keep_it():
@@ -159,10 +174,10 @@ def test_small_arrows_on_clutter_are_not_mirrored(count):
     assert not is_symmetric(store, torch.arange(count) % 2)
 
 
-def chosen_sound(pitches, rate, seconds, others=()):
+def chosen_sound(pitches, rate, seconds, others=(), louder=0):
     generator = np.random.default_rng(0)
     pitches = [*pitches, *others] * 4
-    waves = [tone(hertz, seconds, rate) / 5 for hertz in pitches]
+    waves = [tone(hertz, seconds, rate) / 5 + tone(louder, seconds, rate) for hertz in pitches]
     waves = [wave + generator.normal(0, 0.01, len(wave)) for wave in waves]
     data = profile(read_table((waves, rate, pitches)), Selection())
     return Choice(replace(data, count=80), "normal", None, None, True, False, 2**31).recipe().sound
@@ -184,6 +199,12 @@ def test_the_front_end_follows_where_the_classes_sound(pitches, rate, seconds, o
     waves = torch.tensor(np.stack([tone(hertz, seconds, sound.rate) for hertz in pitches])).float()
     low, high = sound.build_front_end()(waves)[:, 0].mean(2).argmax(1).tolist()
     assert high - low >= 2
+
+
+def test_a_louder_sound_in_every_class_hides_neither_calls_nor_hums():
+    assert chosen_sound((40_000, 60_000), 192_000, 0.4, louder=10_000).rate > 130_000
+    assert chosen_sound((20, 30), 2_000, 2, louder=50).bass[0] < 20
+    assert chosen_sound((300, 700), 2_000, 2, louder=50).bass is None
 
 
 def test_ordinary_sound_keeps_the_band_of_speech():

@@ -63,7 +63,7 @@ def test_a_file_that_is_cut_short_is_damaged(name, tmp_path):
     assert isinstance(reason, str)
 
 
-@pytest.mark.parametrize("sizes", [(2**32 - 1, 2**32 - 1), (0, 0), (8, 0), (36, 0)])
+@pytest.mark.parametrize("sizes", [(2**32 - 1, 2**32 - 1), (0, 0), (8, 0), (36, 0), (2084, 2048)])
 def test_a_wav_whose_length_was_never_written_is_whole(sizes, tmp_path):
     soundfile.write(path := tmp_path / "a.wav", tone(440), 16_000)
     content = path.read_bytes()

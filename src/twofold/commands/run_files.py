@@ -9,7 +9,7 @@ from twofold.commands.run_scores import Scores
 from twofold.models.cost import count_parameters
 from twofold.storage import from_plain, read_json, write_json
 from twofold.training.checkpoint import Checkpoint, History, Writer
-from twofold.training.claims import require_own
+from twofold.training.claims import hashes_of, require_own
 from twofold.training.margins import Margins
 from twofold.training.ranks import Ranks
 from twofold.training.run_folder import RunFolder
@@ -63,11 +63,13 @@ class RunFiles:
                 from twofold.commands.run_report import write_report  # with the plotting library
 
                 write_report(self.folder, learner, self.history, self.scores, margins, command)
+                if self.folder.doubts.exists():  # so that a user's notes in it are known as such
+                    self._write_metrics(learner, files=hashes_of([self.folder.doubts]))
             self.folder.end()
 
         self.ranks.first(write)
 
-    def _write_metrics(self, learner: Learner) -> None:
+    def _write_metrics(self, learner: Learner, **more: object) -> None:
         metrics = {
             "test": self.scores.test and asdict(self.scores.test),
             "validation": self.scores.validation and asdict(self.scores.validation),
@@ -79,4 +81,4 @@ class RunFiles:
             "compiled": learner.trainer.compiled is not None,
             "history": self.history,
         }
-        write_json(self.folder.metrics, metrics)
+        write_json(self.folder.metrics, metrics | more)

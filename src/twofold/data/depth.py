@@ -14,6 +14,7 @@ Levels = tuple[tuple[float, float], ...]
 """The values that become black and white: one pair, or a pair for each of three channels."""
 
 MOST_PIXELS = 300_000_000
+_NO_DATA = -999, -9999, -32768, -32767, 32767
 _NARROW = 1 / 4
 """Data that spans less of its type's range than this gets a scale of its own."""
 
@@ -30,16 +31,17 @@ def white_of(values: Deep) -> float:
 def to_bytes(values: Deep, levels: Levels | None = None) -> Pixels:
     """Scale to 8 bits: between the levels, or else over the type's whole range. NaN is black."""
     if levels is None:
-        if np.nanmin(values) < 0 or np.nanmax(values) > white_of(values) * (1 + 1e-5):
+        data = values if values.dtype == np.uint16 else _unmasked(values)
+        if data.min() < 0 or data.max() > white_of(values) * (1 + 1e-5):
             raise ValueError(
-                f"its values run from {np.nanmin(values):g} to {np.nanmax(values):g}, unlike "
+                f"its values run from {data.min():g} to {data.max():g}, unlike "
                 "those of the training pictures; save it as they are saved"
             )
         levels = ((0, white_of(values)),)
     low, high = np.array(levels, np.float32).T
     values = np.atleast_3d(values) if len(levels) > 1 else values
-    shares = np.nan_to_num((values.astype(np.float32) - low) / (high - low), copy=False)
-    return (shares.clip(0, 1, out=shares) * 255).round().astype(np.uint8)
+    shares = np.nan_to_num((values.astype(np.float32).clip(low, high) - low) / (high - low))
+    return (shares * 255).round().astype(np.uint8)
 
 
 def stretched(values: Deep) -> Pixels:
@@ -50,20 +52,28 @@ def stretched(values: Deep) -> Pixels:
 
 
 def ranges_of(values: Deep) -> NDArray[np.float64]:
-    """`(3, 4)`: for each channel, the least value, those that leave a thousandth below and above,
-    and the most. Pure black and white do not count in the middle two: they are often a mask."""
+    """`(3, 4)`: for each channel, the least value, the least and the most of those that cover an
+    area, and the most. A hot pixel or a row of telemetry covers none. Masks do not count."""
     step, found = max(round((values.size / 2**16) ** 0.5), 1), []
     for plane in np.atleast_3d(values).transpose(2, 0, 1):
         some = plane[::step, ::step]
-        some = some[np.isfinite(some)]
-        inner = some[(some != 0) & (some != white_of(values))]
-        usual = np.quantile(inner if len(inner) else some if len(some) else [0], [0.001, 0.999])
-        found.append([np.fmin.reduce(plane, None), *usual, np.fmax.reduce(plane, None)])
-    return np.broadcast_to(np.nan_to_num(np.array(found, float)), (3, 4))
+        padded, (height, width) = np.pad(some, 1, "reflect"), some.shape
+        shifted = [padded[y : y + height, x : x + width] for y in range(3) for x in range(3)]
+        medians, whole = _unmasked(np.sort(shifted, axis=0)[4]), _unmasked(plane)
+        found.append([whole.min(), medians.min(), medians.max(), whole.max()])
+    return np.broadcast_to(np.array(found, float), (3, 4))
 
 
-def choose_levels(ranges: Sequence[NDArray[np.float64]], white: float) -> Levels | None:
+def _unmasked(values: Deep) -> Deep:
+    """Without the values that customarily stand for no data, unless there are no others."""
+    finite = values[np.abs(values.astype(np.float32)) < 1e30]
+    data = finite[~np.isin(finite, (0, white_of(values), *_NO_DATA))]
+    return data if len(data) else finite if len(finite) else np.zeros(1)
+
+
+def choose_levels(by_class: Sequence[Sequence[NDArray[np.float64]]], white: float) -> Levels | None:
     """One scale for all pictures with these `ranges_of`, or None if their type's own will do."""
+    ranges = [each for found in by_class for each in _without_an_odd_one(np.array(found))]
     (least, low), (high, most) = np.min(ranges, 0).T[:2], np.max(ranges, 0).T[2:]
     spans = high - low
     # Channels share a scale, and so keep their colours, unless that would flatten one.
@@ -77,6 +87,15 @@ def choose_levels(ranges: Sequence[NDArray[np.float64]], white: float) -> Levels
     spans = np.where(spans > 0, spans, np.maximum(most - least, 1))
     low, high = np.maximum(least, low - spans / 2), np.minimum(most, high + spans / 2)
     return tuple(zip((low - spans / 10).tolist(), (high + spans / 10).tolist(), strict=True))
+
+
+def _without_an_odd_one(ranges: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Less a picture, such as a dark frame, that alone stretches its class's range fourfold."""
+    for odd in (ranges[:, :, 1].min(1).argmin(), ranges[:, :, 2].max(1).argmax()):
+        rest = np.delete(ranges, odd, axis=0)
+        if len(rest) >= 7 and np.ptp(ranges[..., 1:3]) > 4 * np.ptp(rest[..., 1:3]):
+            return rest
+    return ranges
 
 
 def on_white(values: Deep) -> Deep:

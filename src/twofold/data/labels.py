@@ -1,13 +1,15 @@
 """Labels that are not what they seem: slips of spelling, measurements, and several tags in one."""
 
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from twofold.errors import InputError, listing
 
-_NUMBER = re.compile(r"[-+]?(\d[\d.,]*|\.\d+)(e[-+]?\d+)?\s*%?", re.IGNORECASE)
-_LIST = re.compile(r"[\[({]\s*['\"\w].*[\])}]")
+_NUMBER = re.compile(r"[-+$€£]?(\d[\d.,]*|\.\d+)(e[-+]?\d+)?\s*[^\d_\s]{0,3}", re.IGNORECASE)
+"""With its unit, if any."""
+_LIST = re.compile(r"[\[({]\s*['\"].*,.*[\])}]")
 ONE_LABEL = "twofold takes one class a sample"
 
 
@@ -16,12 +18,12 @@ def require_one_spelling(names: Iterable[str], what: str, source: object) -> Non
     is taken for two letters."""
     spellings = defaultdict(list)
     for name in sorted(set(names)):
-        spellings[name.strip().casefold()].append(name)
+        spellings[name.strip().casefold().removesuffix(".0")].append(name)
     for plain, same in spellings.items():
-        if len(same) > 1 and len(plain) > 2:
+        if len(same) > 1 and (len(plain) > 2 or plain.isdecimal()):
             raise InputError(
                 f"{source}: the {what} {listing(map(repr, same))} differ only in letter case or "
-                "spaces; spell them alike, or tell them apart by more"
+                "form; spell them alike, or tell them apart by more"
             )
 
 
@@ -33,7 +35,9 @@ def require_no_measurements(labels: Sequence[str]) -> None:
     each = len(labels) / len(counts)
     if all(label.isdecimal() for label in counts):
         counts_up = max(map(int, counts)) <= len(counts)
-        are_classes = counts_up or each >= 3 or min(counts.values()) > 1
+        are_classes = (
+            counts_up or each >= (3 if len(counts) < 30 else 10) or min(counts.values()) > 1
+        )
     else:
         are_classes = each >= 3 and (len(counts) <= 30 or min(counts.values()) > 2)
     if not are_classes:
@@ -44,33 +48,39 @@ def require_no_measurements(labels: Sequence[str]) -> None:
         )
 
 
-def require_no_tags(labels: Collection[str], source: object) -> None:
+def require_no_tags(labels: Collection[str], source: object, column: str) -> None:
     """Refuse cells that list several tags. A name such as `sea lion` is one class."""
     distinct = sorted(set(labels))
-    found = next((label for label in distinct if _LIST.fullmatch(label) and "," in label), None)
-    for separator in ("[;|]", "[,+]", " "):
-        found = found or _combination(distinct, separator)
+    found = next(filter(_LIST.fullmatch, distinct), None)
+    for separator, share in ("[;|]", 0.0), (r"[,+\[\]]", 0.5), (" ", 0.7):
+        found = found or _combination(distinct, separator, share)
     if found:
         raise InputError(
-            f"{source}: {found!r} looks like several tags, and {ONE_LABEL}. If each such "
-            "combination is a class, join its words with underscores"
+            f"{source}: {found!r} looks like several tags, and {ONE_LABEL}. If each cell is one "
+            f"class, say so with --label-column {shlex.quote(column)}"
         )
 
 
-def _combination(labels: list[str], separator: str) -> str | None:
-    """A label of several parts, if the labels are made of the same parts in several ways."""
-    parts = {label: {p.strip() for p in re.split(separator, label)} - {""} for label in labels}
-    uses = Counter(part for each in parts.values() for part in each)
-
-    def is_mixed(label: str) -> bool:
-        return all(uses[part] > 1 for part in parts[label])
-
+def _combination(labels: list[str], separator: str, share: float) -> str | None:
+    """A label that is another with more parts, if over `share` of the labels with several parts
+    combine parts that other labels have too."""
+    words = {n: [p.strip() for p in re.split(separator, n) if p.strip()] for n in labels}
+    # No list of tags repeats one, as the grade 3+3 does.
+    parts = {n: frozenset(each) for n, each in words.items() if len(set(each)) == len(each)}
+    uses, wholes = Counter(part for each in parts.values() for part in each), set(parts.values())
     several = [label for label, each in parts.items() if len(each) > 1]
-    if separator == "[;|]":
-        found, least = [n for n in several if any(uses[part] > 1 for part in parts[n])], 0.0
-    elif separator == " ":  # `red apple`, `red pepper`, `green apple`, `green pepper` are classes
-        lengths_vary = len(set(map(len, parts.values()))) > 1
-        found, least = [n for n in several if lengths_vary and is_mixed(n)], 0.7
-    else:
-        found, least = [n for n in several if is_mixed(n) or parts[n] & parts.keys()], 0.5
-    return found[0] if len(found) > least * len(several) else None
+    longer = [n for n in several if any(parts[n] - {part} in wholes for part in parts[n])]
+    mixed = {n for n in several if all(uses[part] > 1 for part in parts[n])}
+    found = mixed if separator == " " else mixed.union(longer)
+    return longer[0] if longer and len(found) > share * len(several) else None
+
+
+def require_one_label_a_file(labelled: Iterable[tuple[object, str]], source: object) -> None:
+    """A few files under two labels are slips, which are reported. Many are a row for each tag."""
+    counts = Counter(file for file, _ in set(labelled))
+    several = sorted(str(file) for file, count in counts.items() if count > 1)
+    if len(several) > max(len(counts) / 10, 2):
+        raise InputError(
+            f"{source} gives {len(several):,} files several labels each, such as {several[0]}, "
+            f"and {ONE_LABEL}"
+        )

@@ -46,7 +46,7 @@ def _either_way(images: Tensor) -> Tensor:
     total = torch.zeros(())
     for each in (images, images.flip(3)):
         found = conv2d(each / 255 - 0.5, shapes, stride=2)
-        total = total + adaptive_avg_pool2d(found.abs(), 3).sqrt()
+        total = total + adaptive_avg_pool2d(found.relu(), 3).sqrt()
     return total.flatten(1)
 
 

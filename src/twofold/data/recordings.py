@@ -11,6 +11,7 @@ from functools import lru_cache
 from os import SEEK_END
 from pathlib import Path
 from tempfile import mkdtemp
+from typing import BinaryIO
 
 import numpy as np
 import soundfile
@@ -106,10 +107,8 @@ def _read_through(item: Item, keep_seconds: float) -> tuple[Wave, Recording]:
             raise ValueError("it is cut short")
         if stated >> 62:
             raise _NeedsFFmpeg
-        if not stated and file.format in ("WAV", "WAVEX"):
-            file.name.seek(0)
-            if (place := file.name.read(1 << 16).find(b"data\0\0\0\0")) >= 0:
-                raise _UnwrittenLength(place + 4)
+        if file.format in ("WAV", "WAVEX") and (place := _unwritten_length(file.name)):
+            raise _UnwrittenLength(place)
         if stated > MOST_HOURS * 3600 * rate:
             raise ValueError(
                 f"it lasts {stated / rate / 3600:,.1f} hours; the limit is {MOST_HOURS}"
@@ -135,6 +134,25 @@ def _read_through(item: Item, keep_seconds: float) -> tuple[Wave, Recording]:
         raise ValueError("it holds no sound")
     signs = _signs(products)
     return _mixed(np.concatenate(blocks), signs), Recording(item, frames, rate, rate, signs)
+
+
+def _unwritten_length(content: BinaryIO) -> int | None:
+    """The place of a WAV file's length, if more sound follows what it states. A recorder that is
+    cut off leaves 0 there, or the length at its last update."""
+    position = content.tell()
+    content.seek(0)
+    head, size = content.read(1 << 12), content.seek(0, SEEK_END)
+    place = head.find(b"data", 12) + 4
+    end = place + 4 + int.from_bytes(head[place : place + 4], "little")
+    is_stale = False
+    if head.startswith(b"RIFF") and place > 3 and size - end > 256:
+        content.seek(end + end % 2)
+        following = content.read(8)
+        fits = int.from_bytes(following[4:], "little") <= size - end
+        is_chunk = re.match(rb"[\w ]{4}", following) and fits
+        is_stale = not (is_chunk or following.startswith((b"ID3", b"TAG", b"APET")))
+    content.seek(position)
+    return place if is_stale else None
 
 
 def _signs(products: NDArray[np.float64]) -> tuple[int, ...]:

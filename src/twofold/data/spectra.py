@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from twofold.data.recordings import Wave
 
 SPEECH_RATE = 16_000
-_LOWEST_HUM, _HIGHEST_HUM = 2, 200
+_LOWEST_HUM, _LOWEST_VOICE, _HIGHEST_HUM = 2, 70, 200
 _PROMINENT = 10**1.2
 """In power: 12 dB."""
 
@@ -20,24 +20,35 @@ def treble_of(wave: Wave, rate: int) -> float:
         return 0
     hertz, power = _spectrogram(wave, rate, 0.004)
     peaks, is_treble = power.max(0), hertz > 0.48 * SPEECH_RATE
-    if not is_treble.any():
-        return 0
-    top, floor = peaks[is_treble].max(), np.quantile(peaks[hertz <= SPEECH_RATE / 2], 0.25)
-    stands_out = top > _PROMINENT * floor and top > 1e-4 * peaks.max()
-    return float(hertz[is_treble & (peaks > top / 10)].max()) if stands_out else 0
+    floor = np.quantile(peaks[~is_treble], 0.25)
+    is_call = (peaks > _PROMINENT * floor) & (peaks > peaks[is_treble].max(initial=0) / 10)
+    # A narrow tone may be far fainter than the rest of the sound, and still stand above its band.
+    means = power.mean(0)
+    is_tone = (peaks > _PROMINENT * _around(peaks, 15)) | (means > 4 * _around(means, 15))
+    found = is_treble & (is_call | is_tone) & (peaks > 1e-6 * peaks.max())
+    return float(hertz[found].max(initial=0))
 
 
-def hum_of(wave: Wave, rate: int) -> float:
-    """The frequency of a steady tone below 200 Hz, or 0 if none stands out."""
+def hums_of(wave: Wave, rate: int) -> tuple[float, float]:
+    """The lowest and the highest tone below 200 Hz that stands out, or zeros. From 70 Hz on it
+    must be steady, since a voice is that low too."""
+    if len(wave) < 0.4 * rate:
+        return 0, 0
     hertz, power = _spectrogram(wave, rate, 1)
-    steady = np.median(power, axis=0)
-    low = np.flatnonzero((hertz >= _LOWEST_HUM) & (hertz < _HIGHEST_HUM))
-    if len(wave) < 0.4 * rate or not len(low):
-        return 0
-    peak = low[steady[low].argmax()]
-    around = np.median(steady[np.abs(hertz - hertz[peak]) < 0.4 * hertz[peak] + 5 * hertz[1]])
-    stands_out = steady[peak] > _PROMINENT * around and steady[peak] > steady.max() / 100
-    return float(hertz[peak]) if stands_out else 0
+    levels = np.where(hertz < _LOWEST_VOICE, power.mean(0), np.median(power, axis=0))
+    low, loudest = levels[hertz < 1.5 * _HIGHEST_HUM], levels.max()
+    hertz = hertz[: len(low)]
+    is_peak = (low >= np.roll(low, 1)) & (low >= np.roll(low, -1)) & (low > loudest / 100)
+    is_peak &= (
+        (low > _PROMINENT * _around(low, 8)) & (hertz >= _LOWEST_HUM) & (hertz < _HIGHEST_HUM)
+    )
+    return (float(hertz[is_peak][0]), float(hertz[is_peak][-1])) if is_peak.any() else (0, 0)
+
+
+def _around(levels: NDArray[Any], reach: int) -> NDArray[Any]:
+    """The median of so many bins on either side."""
+    padded = np.pad(levels, reach, "reflect")
+    return np.median(np.lib.stride_tricks.sliding_window_view(padded, 2 * reach + 1), axis=1)
 
 
 def _spectrogram(wave: Wave, rate: int, seconds: float) -> tuple[NDArray[Any], NDArray[Any]]:

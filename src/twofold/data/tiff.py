@@ -59,10 +59,14 @@ def _without_previews(pages: list[Any]) -> list[Any]:
 def _has_alpha(page: Any) -> bool:
     """Programs mark a fourth band, such as infrared, as alpha by default. A real one is wholly
     opaque or clear in places, or else even."""
-    if tuple(page.extrasamples) not in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,)):
+    if len(page.extrasamples) != 1 or page.photometric not in (*_GREY, PHOTOMETRIC.RGB):
         return False
-    alpha = _stored(page)[..., -1]
-    return bool(np.isin(alpha, (0, white_of(alpha), alpha.max())).mean() > 0.2)
+    values = _stored(page)
+    alpha, white = values[..., -1], white_of(values)
+    if page.extrasamples[0] == EXTRASAMPLE.UNSPECIFIED:
+        return bool((alpha == white).all())  # padding
+    alpha = alpha[values.any(axis=2)]  # where every band is 0, there is no data
+    return not alpha.size or bool(np.isin(alpha, (0, white, alpha.max())).mean() > 0.2)
 
 
 def _is_ordinary(page: Any) -> bool:

@@ -222,7 +222,7 @@ class Choice:
         data, rate = self.data, max(SPEECH_RATE, 8000 * math.ceil(2.5 * self.data.treble / 8000))
         sound = Sound(rate=min(data.rate, rate), seconds=seconds, decibels=40)
         if data.treble:
-            sound = replace(sound, bands=64)
+            sound = replace(sound, bands=64, decibels=70)  # wind may be far louder
         if data.hums:
             low, high = data.hums
             sound = replace(sound, bass=(round(max(low / 1.5, 1), 1), round(2 * high, 1)))

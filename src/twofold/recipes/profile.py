@@ -14,7 +14,7 @@ from twofold.data.depth import Levels, choose_levels, ranges_of, white_of
 from twofold.data.images import Framing
 from twofold.data.items import Item
 from twofold.data.recordings import read_sound
-from twofold.data.spectra import hum_of, treble_of
+from twofold.data.spectra import hums_of, treble_of
 from twofold.data.splits import Selection
 from twofold.data.table import Kind, Sample, Table
 from twofold.data.workers import peek
@@ -77,8 +77,9 @@ def find_levels(table: Table, framing: Framing) -> Levels | None:
     # A stray 16-bit file among ordinary pictures decides nothing.
     if not any(2 * sum(map(bool, found)) > len(found) for found in by_class):
         return None
-    ranges, whites = zip(*(each for found in by_class for each in found if each), strict=True)
-    return choose_levels(ranges, max(whites))
+    deep = [measured for found in by_class if (measured := list(filter(None, found)))]
+    white = max(white for found in deep for _, white in found)
+    return choose_levels([[ranges for ranges, _ in found] for found in deep], white)
 
 
 def _of_pictures(samples: list[Sample], framing: Framing | None) -> dict[str, Any]:
@@ -96,21 +97,26 @@ def _of_pictures(samples: list[Sample], framing: Framing | None) -> dict[str, An
 
 
 def _of_sounds(samples: list[Sample]) -> dict[str, Any]:
-    def listen(item: Item) -> tuple[float, int, float, float]:
+    def listen(item: Item) -> tuple[float, ...]:
         start, whole = read_sound(item, _HEARD_SECONDS)
         rate = whole.rate
-        return whole.frames / rate, rate, treble_of(start, rate), hum_of(start, rate)
+        return whole.frames / rate, rate, treble_of(start, rate), *hums_of(start, rate)
 
     if not (overall := list(_each(peek(samples, _LOOKS), listen))):
         return {}
     by_class = [np.array(found) for found in _by_class(samples, listen, 8)]
-    hums = [np.median(found[:, 3]) for found in by_class if np.mean(found[:, 3] > 0) > 0.75]
-    differ = len(hums) > 1 and max(hums) > 1.04 * min(hums)  # mains hum is the same in all
+    rate = int(max(np.array(found)[:, 1].max() for found in (overall, *by_class)))
+    trebles = [np.median(found[:, 2]).item() for found in by_class] or [0]
+    hums = np.array([np.median(f[:, 3:], 0) for f in by_class if np.mean(f[:, 3] > 0) > 0.75])
+    # A screen's whine and the hum of the mains are the same in every class. But nobody records at
+    # a rate meant for ultrasound by accident.
+    has_treble = rate > 48_000 or max(trebles) > 1.04 * min(trebles)
+    has_hums = len(hums) > 1 and (hums.max(0) > 1.04 * hums.min(0)).any()
     return {
         "seconds": np.quantile([seconds for seconds, *_ in overall], 0.9).item(),
-        "rate": int(max(np.array(found)[:, 1].max() for found in (overall, *by_class))),
-        "treble": max((np.median(found[:, 2]).item() for found in by_class), default=0),
-        "hums": (float(min(hums)), float(max(hums))) if differ else None,
+        "rate": rate,
+        "treble": max(trebles) if has_treble else 0,
+        "hums": (hums.min().item(), hums.max().item()) if has_hums else None,
     }
 
 

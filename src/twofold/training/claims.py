@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from hashlib import file_digest
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +90,10 @@ def require_own(folder: RunFolder, *, results_only: bool = False) -> None:
         )
 
 
+def hashes_of(files: Iterable[Path]) -> dict[str, str]:
+    return {file.name: sha256(file.read_bytes()).hexdigest() for file in files}
+
+
 def _is_ours(folder: RunFolder, file: Path) -> bool:
     if not file.is_file():
         return False
@@ -108,9 +112,11 @@ def _is_ours(folder: RunFolder, file: Path) -> bool:
             return "format_version" in _notes(file) or ("files" not in record and _is_run(folder))
     if not (_is_run(folder) or "classes" in record):
         return False
+    if "files" in record and file in (folder.recipe, folder.split, folder.left_out):
+        return hashes_of([file]).items() <= record["files"].items()
+    if file == folder.doubts and _has_keys(folder.metrics, "files"):
+        return hashes_of([file]) == read_json(folder.metrics)["files"]
     with file.open("rb") as content:
-        if "files" in record and file in (folder.recipe, folder.split, folder.left_out):
-            return file_digest(content, "sha256").hexdigest() == record["files"].get(file.name)
         start = content.read(1 << 12)
     if file == folder.report:
         return " · twofold</title>".encode() in start

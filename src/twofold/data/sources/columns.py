@@ -12,16 +12,12 @@ _ROLES = {
         "filepath filename file fname imagepath imgpath imagefile imagename audiopath audiofile",
         "image img photo picture audio sound wav clip",
     ),
-    "label": ("label", "labels finelabel class classname labelname category", "target choice tags"),
+    "label": ("label", "labels finelabel class classname labelname category", "target choice"),
     "split": ("split", "set subset partition"),
     "group": ("group groupid", "speaker speakerid patient patientid subject subjectid"),
 }
-_PARTS = (
-    "start end starttime endtime begintime begintimes endtimes starts ends startsec endsec begin "
-    "stop startseconds endseconds startms endms startsample endsample onset offset tmin tmax "
-    "xmin xmax bbox box boxes objects x1 roix1"
-)
-"""Columns that say which part of a file a label is for."""
+_PARTS = "start end begin stop onset offset tmin tmax xmin xmax bbox bboxes boxes objects box x1"
+"""Words in the names of columns that say which part of a file a label is for."""
 
 
 def plain(name: str) -> str:
@@ -75,7 +71,18 @@ def ambiguous_labels(names: Sequence[str], source: object, others: str = "") -> 
 
 def require_whole_files(names: Sequence[str], source: object) -> None:
     """Refuse a table whose labels are for parts of its files, which would be learned whole."""
-    if parts := [name for name in names if plain(name) in _PARTS.split()]:
+
+    def is_part(name: str) -> bool:
+        words = re.findall(r"[a-z]+\d*", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+        joined = re.sub(r"(time|sec|seconds|frame|sample)s?$", "", plain(name))
+        is_date = not {"date", "day", "year"}.isdisjoint(words)
+        return not is_date and not {*words, joined}.isdisjoint(_PARTS.split())
+
+    has_span = {"from", "to"} <= set(map(plain, names))
+    parts = [
+        name for name in names if is_part(name) or (has_span and plain(name) in ("from", "to"))
+    ]
+    if len(parts) > 1 or (parts and plain(parts[0]) in _PARTS.split()):
         raise InputError(
             f"{source} labels parts of files, by {listing(map(repr, parts))}, which is not "
             "supported. Cut each part into a file of its own; or, if the labels hold for the "

@@ -49,6 +49,9 @@ class FileIndex:
         best = max(fits)
         return [file for file, own in zip(found, fits, strict=True) if own == best]
 
+    def has_namesake(self, file: Path) -> bool:
+        return len(self._by_name.get(as_label(file.name), ())) > 1
+
     def share_found(self, cells: Sequence[str], sheet: Path) -> float:
         """The share of these cells that each name another file."""
         return len({tuple(self.matches(cell, sheet)) for cell in cells} - {()}) / max(len(cells), 1)

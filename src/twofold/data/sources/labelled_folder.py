@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-from twofold.data.files import sort_files, subfolders
+from twofold.data.files import sort_files, subfolders, walk
 from twofold.data.items import Item
 from twofold.data.labels import require_one_spelling
 from twofold.data.sources.columns import ambiguous_labels, candidates
@@ -14,7 +14,7 @@ from twofold.data.sources.file_index import FileIndex, split_of_sheet
 from twofold.data.sources.folders import read_folders
 from twofold.data.sources.manifest import Manifest
 from twofold.data.sources.sheets import SHEET_SUFFIXES, read_sheet
-from twofold.data.table import LeftOut, Sample, Table, as_label, split_within
+from twofold.data.table import LeftOut, Sample, Table, as_label, split_named, split_within
 from twofold.errors import InputError, listing
 
 FOLDER, FILENAME = "folder", "filename"
@@ -31,7 +31,10 @@ _DEVICE_NAMES = re.compile(
     r"recording|audio|track|screenshot|untitled|train|test|val)s?",
     re.IGNORECASE,
 )
-_OUR_TABLES = "split.csv", "left_out.csv", "likely_wrong_labels.csv"
+_OUR_FILES = "split.csv", "left_out.csv", "likely_wrong_labels.csv", "model.json", "metrics.json"
+_FACTS_OF_FILES = re.compile(
+    r"width|height|size|channels|mode|format|rate|licen[cs]e|source|url|author|photographer|date"
+)
 _MOST_TABLES = 12
 """In one folder. More are a note for each sample."""
 
@@ -58,13 +61,26 @@ def read_labelled_folder(root: Path, chosen: str | None) -> Table:
         raise faults[0] if faults else InputError(f"{root} has no table with a column {chosen!r}")
     if all(map(_is_container, classes)) and (table := _by_file_names(index)):
         return table
-    if faults and (len(classes) < 2 or any(map(_split_of_folder, classes))):
+    if faults:
         raise faults[0]
-    if any(map(_split_of_folder, classes)) and len(classes) > 1:
+    tables = [file for file in walk(root) if _may_hold_labels(file)] if len(classes) > 1 else []
+    if tables or (len(classes) > 1 and any(map(_split_of_folder, classes))):
+        remedy = (
+            f"give {listing(tables, 3)} as a CSV file of paths and labels, or " if tables else ""
+        )
         raise InputError(
-            f"{root} has no class folders, only {listing(classes)}, and no table of labels"
+            f"{root} has no class folders, only {listing(classes)}, and no table of labels that "
+            f"can be read; {remedy}use --label-column {FOLDER} if those are classes"
         )
     return folders
+
+
+def _may_hold_labels(file: Path) -> bool:
+    if file.name in _OUR_FILES:
+        return False
+    if file.suffix.lower() == ".txt":
+        return not file.name.lower().startswith(("readme", "licen"))
+    return file.suffix.lower() in (*SHEET_SUFFIXES, ".xlsx", ".xls", ".ods")
 
 
 def _manifests(index: FileIndex) -> tuple[list[Manifest], list[InputError]]:
@@ -74,7 +90,7 @@ def _manifests(index: FileIndex) -> tuple[list[Manifest], list[InputError]]:
     for folder in [index.root, *(inner if len(inner) <= 100 else ())]:
         names = os.listdir(folder)  # noqa: PTH208  # which is several times as fast
         sheets = [n for n in names if n.lower().endswith(SHEET_SUFFIXES) and n[0] != "."]
-        ours = _OUR_TABLES if "trained_on.safetensors" in names else ()
+        ours = _OUR_FILES if "trained_on.safetensors" in names else ()
         for name in sorted(sheets) if len(sheets) <= _MOST_TABLES else ():
             if name in ours or "submission" in name.lower() or name.lower().endswith(".txt"):
                 continue
@@ -101,13 +117,24 @@ def _folders_or_tables(folders: Table, manifests: list[Manifest], index: FileInd
         rows = [row for row, file in enumerate(files) if file in folder_of]
         own = [folder_of[files[row]] for row in rows]
         header, is_major = manifest.sheet.header, 2 * len(rows) > len(folders.rows("train"))
-        columns = [[as_label(manifest.sheet.rows[row][n]) for row in rows] for n in manifest.others]
+        places = (n for n in manifest.others if not _FACTS_OF_FILES.search(header[n].lower()))
+        columns = [[as_label(manifest.sheet.rows[row][n]) for row in rows] for n in places]
         is_named = len(candidates(header, "label")) == 1
         agrees = not is_named and any(_says_the_same(column, own) for column in columns)
-        if rows and manifest.names_its_labels and not agrees and (is_named or is_major):
+        # Bare numbers that fit a few files are more likely the classes' own, in a list of those.
+        has_paths = any(len(Path(cell).parts) > 1 for cell in manifest.sheet.column(manifest.input))
+        if (
+            rows
+            and manifest.names_its_labels
+            and not agrees
+            and (is_major or (is_named and has_paths))
+        ):
             labels = manifest.labels(None)
-            differing = [row for row in rows if labels[row] not in ("", folder_of[files[row]])]
-            if classes.isdisjoint(labels):
+            pairs = zip((labels[row].casefold() for row in rows), own, rows, strict=True)
+            differing = [
+                row for label, folder, row in pairs if label not in ("", folder.casefold())
+            ]
+            if differing and classes.isdisjoint(labels):
                 outranking.append(manifest)
             elif differing and is_major:
                 raise InputError(
@@ -145,6 +172,8 @@ def _by_tables(manifests: list[Manifest], index: FileIndex, chosen: str | None) 
     for manifest in manifests:
         split = (split_of_sheet(manifest.path, root) if manifests[1:] else None) or "train"
         part = manifest.table(chosen, split)
+        if not (manifests[1:] or candidates(manifest.sheet.header, "split")):
+            part = _split_by_folder(part)
         if set(parts.setdefault((manifest.path.parent, split), part).samples) != set(part.samples):
             names = listing(str(m.path.relative_to(root)) for m in manifests)
             raise InputError(f"{root} has tables that differ; give one of its {names}")
@@ -159,6 +188,16 @@ def _by_tables(manifests: list[Manifest], index: FileIndex, chosen: str | None) 
     ]
     table.notes.append(f"The labels are those of {listing(m.path for m in manifests)}")
     return table
+
+
+def _split_by_folder(table: Table) -> Table:
+    """One table may label the files of `train/` and of `test/`."""
+    tops = (table.name(sample.item).partition("/")[0] for sample in table.samples)
+    splits = list(map(split_named, tops))
+    if "train" not in splits or None in splits:
+        return table
+    pairs = zip(table.samples, splits, strict=True)
+    return replace(table, samples=[sample._replace(split=str(split)) for sample, split in pairs])
 
 
 def _by_file_names(index: FileIndex) -> Table | None:

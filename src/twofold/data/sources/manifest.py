@@ -4,7 +4,12 @@ from collections import Counter
 from pathlib import Path
 
 from twofold.data.files import KINDS, sort_files
-from twofold.data.labels import ONE_LABEL, require_no_tags, require_one_spelling
+from twofold.data.labels import (
+    ONE_LABEL,
+    require_no_tags,
+    require_one_label_a_file,
+    require_one_spelling,
+)
 from twofold.data.sources.columns import (
     ambiguous_labels,
     candidates,
@@ -81,6 +86,10 @@ class Manifest:
                     "give whole paths"
                 )
             found.append(matches[0] if matches else file)
+        # Where two folders number their files alike, the table is for only one of them.
+        shared = [file.parent for file in found if self.index.has_namesake(file)]
+        if len(set(shared)) == 1 and 2 * len(shared) > len(found):
+            found = [f if f.parent == shared[0] else d for f, d in zip(found, direct, strict=True)]
         # A missing `cat/1.jpg` is not the `dog/1.jpg` that another row names.
         claims = Counter(file for file, _ in set(zip(found, direct, strict=True)))
         return [
@@ -93,10 +102,13 @@ class Manifest:
         if (place := label_column(header, chosen, self.path)) is None:
             if self._is_one_hot:
                 return self._from_one_hot()
-            if len(others) != 1:
+            if len(others) != 1 or _is_free_text(self.sheet.column(others[0])):
                 raise ambiguous_labels(header, self.path)
             (place,) = others
-        return list(map(as_label, self.sheet.column(place)))
+        labels = list(map(as_label, self.sheet.column(place)))
+        if chosen is None:
+            require_no_tags(labels, self.path, header[place])
+        return labels
 
     def groups(self) -> list[str]:
         place = find_column(self.sheet.header, "group", self.path)
@@ -111,7 +123,6 @@ class Manifest:
             [n for p, n in enumerate(sheet.header) if any(sheet.column(p))], self.path
         )
         require_one_spelling(labels, "labels", self.path)
-        require_no_tags(labels, self.path)
         place = find_column(sheet.header, "split", self.path)
         splits = [split] * len(labels) if place is None else sheet.column(place)
         samples, unlabelled = [], []
@@ -124,6 +135,7 @@ class Manifest:
             elif part != UNUSED:
                 fault = describe_unknown("split", part, SPLITS)
                 raise InputError(f"{self.path}, line {line}: {fault}")
+        require_one_label_a_file((sample[:2] for sample in samples), self.path)
         table = sort_files(samples, self.index.root, listed=True)
         table.left_out += unlabelled
         return table
@@ -164,3 +176,8 @@ class Manifest:
                 )
             labels.append(tags[0] if tags else "")
         return labels
+
+
+def _is_free_text(cells: list[str]) -> bool:
+    """Such as captions, which are nearly all different."""
+    return len(cells) >= 8 and len(set(cells)) > 0.9 * len(cells) and not cells[0][:1].isdigit()

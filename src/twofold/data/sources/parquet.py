@@ -48,8 +48,6 @@ def read_parquet(path: Path, chosen: str | None = None) -> Table | None:
     for shard in sorted(shards, key=lambda shard: splits[shard] != "train"):
         with reading(shard):
             _read_shard(shard, splits[shard] or "train", chosen, table, spool)
-    if not table.order:
-        require_no_tags([sample.label for sample in table.samples], path)
     return table
 
 
@@ -114,6 +112,8 @@ def _read_shard(shard: Path, split: str, chosen: str | None, table: Table, spool
 
     values = parquet.read_table(shard, columns=[label, *filter(None, [group])]).to_pydict()
     names = [as_label(name) for name in features[label]["names"]] if label in typed else []
+    if not (names or chosen):
+        require_no_tags(set(map(str, values[label])), shard, label)
     cells = _Cells(shard, column, spool)
     if not table.samples and values[label]:
         table.kind = cells.kind()
