@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 import twofold
 from twofold.commands import deadline
 from twofold.data.images import Framing
-from twofold.data.mirroring import is_symmetric
+from twofold.data.mirroring import judge_mirroring
 from twofold.data.sources.any_source import read_table
 from twofold.data.splits import Selection
 from twofold.recipes.auto import PRETRAINED, Choice
@@ -135,7 +135,7 @@ def arrows(count, directions):
 def symmetric(pixels, classes):
     framing = Framing(size=pixels.shape[1:3], channels=3)
     labels = torch.arange(classes).repeat_interleave(len(pixels) // classes)
-    return is_symmetric(store_of(pixels, framing), labels)
+    return judge_mirroring(store_of(pixels, framing), labels).is_safe
 
 
 def test_only_classes_that_look_alike_in_a_mirror_are_mirrored():

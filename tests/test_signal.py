@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 
 import twofold
 from twofold.data.images import Framing
-from twofold.data.mirroring import is_symmetric
+from twofold.data.mirroring import judge_mirroring
 from twofold.data.sources.any_source import read_table
 from twofold.data.splits import Selection
 from twofold.data.store import decode_each
@@ -162,16 +162,29 @@ def test_colour_in_a_rare_class_is_kept():
     assert not profile(read_table((pixels, labels)), Selection()).is_grey
 
 
-@pytest.mark.parametrize("count", [24, 240])
-def test_small_arrows_on_clutter_are_not_mirrored(count):
+def arrows_on_clutter(count):
     generator, pictures = np.random.default_rng(count), []
     for n in range(count):
         picture, (x, y) = clutter(generator, (32, 32)), generator.integers((1, 6), (18, 26))
         corners = [(0, -1), (7, -1), (7, -5), (13, 0), (7, 5), (7, 1), (0, 1)]
         ImageDraw.Draw(picture).polygon([(x + a, y + b) for a, b in corners], fill="red")
         pictures.append(np.asarray(picture)[:, :: (-1) ** n])
-    store = store_of(np.array(pictures), Framing(size=(32, 32), channels=3))
-    assert not is_symmetric(store, torch.arange(count) % 2)
+    return np.array(pictures)
+
+
+@pytest.mark.parametrize("count", [24, 240])
+def test_small_arrows_on_clutter_are_not_mirrored(count):
+    store = store_of(arrows_on_clutter(count), Framing(size=(32, 32), channels=3))
+    assert judge_mirroring(store, torch.arange(count) % 2) == (False, True)
+    assert judge_mirroring(store, torch.arange(count) // 2 % 2) == (False, False)
+
+
+def test_auto_learns_which_way_an_arrow_points_and_from_scratch(tmp_path, monkeypatch):
+    monkeypatch.setattr("twofold.models.libraries._reach_hub", lambda *_: None)
+    data = arrows_on_clutter(200), ["right", "left"] * 100
+    run = train(data, tmp_path, recipe="auto", effort="quick", epochs=10)
+    assert (run.recipe.pretrained, run.recipe.augment.flip) == (False, False)
+    assert run.test.accuracy >= 0.95
 
 
 def chosen_sound(pitches, rate, seconds, others=(), louder=0):

@@ -11,6 +11,7 @@ from twofold.classifier.scoring import Score, findings, score
 from twofold.console import say
 from twofold.data.labels import require_no_measurements
 from twofold.data.loading import MEMORY, Loaded, account_for_left_out, load
+from twofold.data.mirroring import Mirroring, judge_mirroring
 from twofold.data.overlaps import copies_among, find_copies
 from twofold.data.splits import choose_splits, hold_back, require_classes, wanted
 from twofold.data.table import SPLITS, Table, class_indices
@@ -75,6 +76,7 @@ class RunData:
                 self.stores[split] = loaded.store.subset(kept)
             elif all_rows:
                 say(f"Every {split} sample is a copy of a training sample, so none is scored")
+        self._originals = [originals[row] for row in rows["train"]]
         self.held_back: list[int] = []
         # A subset is all that the run may choose by, and the data's own validation is beyond it.
         is_allowed = not (recipe.data.per_class and "validation" in self.own_splits)
@@ -107,6 +109,13 @@ class RunData:
         unscored = self.near_copies["validation"] + self.near_copies["test"]
         facts = samples, self.classes, self.fingerprints.tolist(), *unscored
         return sha256(repr(facts).encode()).hexdigest()
+
+    @cached_property
+    def mirroring(self) -> Mirroring:
+        """Of the training pictures, each counted once."""
+        rows = sorted({original: row for row, original in enumerate(self._originals)}.values())
+        labels = torch.tensor(self.labels["train"])[rows]
+        return judge_mirroring(self.stores["train"].subset(rows), labels)
 
     def require_same_on_all(self, ranks: Ranks) -> None:
         digests = ranks.gather(self.digest) if ranks.count > 1 else []

@@ -10,7 +10,6 @@ import torch
 from twofold.commands.run_data import RunData
 from twofold.console import say
 from twofold.data.images import Framing
-from twofold.data.mirroring import is_symmetric
 from twofold.data.sounds import Sound
 from twofold.data.table import Table
 from twofold.errors import InputError, require, require_choice
@@ -104,6 +103,12 @@ class Request:
         return choice.recipe()
 
 
+def needs_scratch(recipe: Recipe, settings: Mapping[str, Any], data: RunData) -> bool:
+    """Whether `auto` should give up its pretrained weights, which learned to ignore mirroring."""
+    is_free = recipe.pretrained and not recipe.sound and not {"model", "pretrained"} & set(settings)
+    return is_free and data.mirroring.swaps_classes
+
+
 def choose_views(recipe: Recipe, settings: Mapping[str, Any], data: RunData) -> Recipe:
     """The last of `auto`'s choices, which needs the training samples and their labels."""
     asked = any(key.startswith("augment.") for key in settings) and "tune.views" not in settings
@@ -116,7 +121,7 @@ def choose_views(recipe: Recipe, settings: Mapping[str, Any], data: RunData) -> 
         return recipe
     flip = settings.get("augment.flip")
     if flip is None:
-        flip = is_symmetric(data.stores["train"], torch.tensor(data.labels["train"]))
+        flip = data.mirroring.is_safe
     mirror = flip and not recipe.tune.views  # it would double the time of a large model's answers
     chosen = {"augment.flip": flip, "augment.alternate": flip, "input.mirror": mirror}
     return with_settings(recipe, {k: v for k, v in chosen.items() if k not in settings})

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,10 @@ from twofold.classifier.result import Result
 from twofold.commands.repeat import repeating_command
 from twofold.commands.run import Audience, OnEpoch, Run
 from twofold.commands.run_data import RunData
-from twofold.commands.settle import Request, choose_views, settle_recipe
+from twofold.commands.settle import Request, choose_views, needs_scratch, settle_recipe
 from twofold.console import say, silenced
 from twofold.data.sources.any_source import Data, read_table
+from twofold.data.table import Table
 from twofold.errors import memory_checked
 from twofold.paths import StrPath, as_path
 from twofold.recipes.recipe import Recipe
@@ -76,7 +78,9 @@ def train(
         ranks = stack.enter_context(joined(Hardware.choose(device).device))
         inputs = _files_among(data, recipe)
         target, saved = ranks.first(lambda: _claim(stack, folder, ranks, resume, overwrite, inputs))
-        samples, settled, hardware = _prepare(data, request, target, saved, device, memory, ranks)
+        request = request.resuming(saved) if saved else request
+        table = read_table(data, request.label_column)
+        samples, settled, hardware = _prepare(table, request, target, saved, device, memory, ranks)
         run = Run(target, samples, settled, hardware, audience, ranks)
         if saved:
             ranks.first(lambda: target.require_same(run.recipe, samples.record))
@@ -118,7 +122,7 @@ def _is_restart(folder: RunFolder, ranks: Ranks) -> bool:
 
 
 def _prepare(
-    data: Data,
+    table: Table,
     request: Request,
     folder: RunFolder,
     saved: Recipe | None,
@@ -126,8 +130,7 @@ def _prepare(
     memory: float | None,
     ranks: Ranks,
 ) -> tuple[RunData, Recipe, Hardware]:
-    request = request.resuming(saved) if saved else request
-    table, settings = read_table(data, request.label_column), request.settings
+    settings = request.settings
     if saved and request.is_auto:
         base: StrPath | Recipe = saved
     else:
@@ -137,5 +140,9 @@ def _prepare(
     samples = RunData(table, recipe, memory, part_copies=is_version_1)
     samples.require_same_on_all(ranks)
     if request.is_auto and not saved and isinstance(base, Recipe):
+        if ranks.first(lambda: needs_scratch(recipe, settings, samples)):
+            say("The classes differ in the way that they face, which pretrained weights ignore")
+            request = replace(request, settings={**settings, "pretrained": False})
+            return _prepare(table, request, folder, saved, device, memory, ranks)
         recipe = ranks.first(lambda: choose_views(recipe, settings, samples))
     return samples, recipe, Hardware.choose(device, recipe.precision)
