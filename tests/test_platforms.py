@@ -15,13 +15,14 @@ from torch.testing import assert_close
 
 import twofold
 from twofold.data import distortions
+from twofold.models.catalogue import ARCHITECTURES
 from twofold.recipes.auto import Choice
 from twofold.recipes.profile import Profile
 from twofold.training import compilation, hardware
 from twofold.training.feed import CachedFeed
 from twofold.training.hardware import Hardware
 
-from helpers import refused, train, write_digits
+from helpers import refused, train, weights, write_digits
 
 
 def pretend_card(monkeypatch, has_driver, capability):
@@ -111,3 +112,21 @@ def test_without_the_hub_the_error_comes_after_one_try_and_before_any_reading(
         with refused("cannot get the weights of timm/resnet18.*--no-pretrained"):
             train(digits, tmp_path / "run", model="timm/resnet18")
     assert tries == [1]
+
+
+def test_a_model_that_takes_only_some_sizes_gets_its_own():
+    photos = Profile("image", 100, 0, 20, height=300, width=400)
+    choice = Choice(photos, "quick", "timm/haloregnetz_b", None, True, False, 2**31)
+    assert choice.recipe().input.size == (224, 224)
+
+
+def test_tied_weights_and_an_infinite_constant_are_saved(digits, tmp_path, monkeypatch):
+    def build(channels, classes, plain=ARCHITECTURES["lenet5"].build):
+        model = plain(channels, classes)
+        model.stage2.conv.register_parameter("twin", model.stage1.conv.weight)
+        model.register_buffer("bound", torch.tensor(torch.inf))
+        return model
+
+    monkeypatch.setitem(ARCHITECTURES, "lenet5", replace(ARCHITECTURES["lenet5"], build=build))
+    saved = weights(train(digits, tmp_path).out)
+    assert torch.equal(saved["stage2.conv.twin"], saved["stage1.conv.weight"])

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -96,6 +97,10 @@ def partial_of(path: Path) -> Path:
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: object = None) -> None:
     """Write a safetensors file, with `notes` as JSON in its header."""
     dense = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    places = Counter(tensor.untyped_storage().data_ptr() for tensor in dense.values())
+    for name, tensor in dense.items():  # safetensors refuses a weight that has two names
+        if places[tensor.untyped_storage().data_ptr()] > 1:
+            dense[name] = tensor.clone()
     write_whole(path, save(dense, None if notes is None else {"notes": json.dumps(notes)}))
 
 

@@ -236,6 +236,11 @@ class Choice:
         height, width = (
             max(round(s / step) * step, step, 16) for s in (side * stretch, side / stretch)
         )
+        if self.model and self.data.kind == "image":
+            try:
+                self._cost((3, height, width))
+            except InputError:  # its patches or windows divide only some sizes
+                return self.architecture.size
         return height, width
 
     def _cost(self, shape: tuple[int, int, int]) -> Cost:

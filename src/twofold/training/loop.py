@@ -140,7 +140,9 @@ class Trainer:
 
     def require_finite(self, epoch: int) -> None:
         _require_finite(self.tally.losses.sum(), "the loss", epoch)
-        state = [t for t in self.model.state_dict().values() if t.is_floating_point()]
+        # Other buffers are constant, and may be infinite on purpose, as a bound for clipping is.
+        statistics = (t for name, t in self.model.named_buffers() if ".running_" in f".{name}")
+        state = [tensor.detach() for tensor in (*self.model.parameters(), *statistics)]
         _require_finite(torch.nn.utils.get_total_norm(state), "a weight", epoch)
 
     def _draw(
