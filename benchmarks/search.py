@@ -17,6 +17,7 @@ from twofold.commands.settle import Request
 from twofold.commands.study import study_in
 from twofold.commands.trials import Arm, plan_trials
 from twofold.data.sources.any_source import read_table
+from twofold.recipes.recipe import Recipe
 from twofold.training.hardware import Hardware
 
 
@@ -37,15 +38,21 @@ def main():
     parser.add_argument("variants", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--only", nargs="+", help="the variants to run beside base")
     parser.add_argument("--device", default="auto")
     arguments = parser.parse_args()
     variants, trials = tomllib.loads(arguments.variants.read_text()), defaultdict(list)
     device, shared = arguments.device, variants["base"]
+    if arguments.only:
+        variants = {name: variants[name] for name in ("base", *arguments.only)}
+    first, last = arguments.first_seed, arguments.first_seed + arguments.seeds
     with study_in(arguments.out, [], device, quiet=False) as study:
         for number, source in enumerate(arguments.data):
-            table, seeds = read_table(source), range(number, arguments.seeds, len(arguments.data))
+            table, seeds = read_table(source), range(first + number, last, len(arguments.data))
             base = Request("auto", shared).base(table, Hardware.choose(device))
-            arms = {name: Arm(base, shared | own, is_auto=True) for name, own in variants.items()}
+            is_auto = isinstance(base, Recipe)  # else it is a paper's
+            arms = {name: Arm(base, shared | own, is_auto) for name, own in variants.items()}
             for name, each in plan_trials(table, arms, seeds, study.out, device, None).items():
                 trials[name] += each
         pending = study.pending([trial for each in trials.values() for trial in each])

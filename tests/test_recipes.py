@@ -1,7 +1,11 @@
 import pytest
 import torch
+from scipy import stats
 
 from twofold import load_recipe
+from twofold.commands.build import build_objective
+from twofold.commands.settle import settle_recipe
+from twofold.data.sources.any_source import read_table
 from twofold.recipes.files import BUILT_IN, recipe_text, to_toml, with_settings
 
 from helpers import refused
@@ -96,3 +100,13 @@ def test_a_file_saved_by_notepad_is_the_same_recipe(tmp_path):
     path = tmp_path / "my.toml"
     path.write_bytes(recipe_text("dpl-cifar").replace("\n", "\r\n").encode("utf-8-sig"))
     assert load_recipe(path) == load_recipe("dpl-cifar")
+
+
+def test_the_dpl_papers_recipe_starts_scales_uniformly_and_then_needs_no_clipping(digits):
+    table, small = read_table(digits), {"model": "cifar-preact18", "input.size": [8, 8]}
+    recipe = settle_recipe("dpl-cifar", small, table)
+    model = build_objective(recipe, 3)[0].model
+    scales = torch.cat([m.weight for m in model.modules() if isinstance(m, torch.nn.BatchNorm2d)])
+    assert stats.kstest(scales.detach(), "uniform").pvalue > 0.01
+    assert recipe.optimizer.clip_norm is None
+    assert settle_recipe("dpl-cifar", small | {"init": "default"}, table).optimizer.clip_norm == 5

@@ -40,8 +40,15 @@ class Decisions(Shown):
         """The modules that decide alike for every sample, numbered from 1."""
         return [n for n, scores in enumerate(self.scores, 1) if np.ptp(scores, axis=0).max() < 1e-4]
 
+    @property
+    def both_ways(self) -> list[int]:
+        """The modules that favour two categories by over 0.02, each for a tenth of the samples."""
+        shares = (self.scores > 1 / self.scores.shape[2] + 0.02).mean(1)
+        return [n for n, each in enumerate(shares, 1) if (each >= 0.1).sum() > 1]
+
     def __str__(self) -> str:
-        return f"{len(self.dead)} of {len(self.scores)} DPMs are dead"
+        counts = f"{len(self.dead)} of {len(self.scores)} DPMs are dead"
+        return f"{counts}, and {len(self.both_ways)} decide both ways"
 
 
 def decisions_on(

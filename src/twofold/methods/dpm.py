@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import batch_norm
 
 from twofold.errors import InputError, require, require_not_negative, require_positive
 from twofold.methods import compiled_kernels, cpu_kernels
@@ -20,10 +21,17 @@ Units = Mapping[str, Sequence[str]] | Sequence[str]
 In both, `*` stands for any text within one part of a dotted name.
 """
 
+PRINTED: dict[str, Any] = {"min_hidden": 1, "standardize": False, "normalized_balance": False}
+"""Stored settings, in a recipe or as `Objective.settings`, mean these where they are silent."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class DPM:
-    """Settings of the Decision Propagation Modules. The defaults are the paper's."""
+    """Settings of the Decision Propagation Modules.
+
+    As the paper prints them, most modules never decide. The defaults differ from that form in
+    `min_hidden`, `standardize` and `normalized_balance`; `DPM.printed()` gives the paper's.
+    """
 
     units: Units | None = None
     """Where the modules go, such as `["layer4.*"]`. By default, on every block."""
@@ -33,8 +41,13 @@ class DPM:
     """Linear layers in the decision network, 1 or 2."""
     reduction: int = 16
     """The hidden layer has `channels // reduction` units."""
-    min_hidden: int = 1
+    min_hidden: int = 32
     """A floor on that width. One or two hidden units often die, and then decide nothing."""
+    standardize: bool = True
+    """Standardise the pooled features, by a BatchNorm without scale or shift. After a ReLU they
+    are all positive and alike, and a decision network can hardly tell them apart."""
+    constant: bool = False
+    """Feed an even decision whatever the sample: a control for what the extra planes alone do."""
     bias: bool = False
     """Whether the decision network has biases."""
     weight: float = 0.1
@@ -42,7 +55,7 @@ class DPM:
     explicit: bool = True
     consistent: bool = True
     balance: bool = True
-    normalized_balance: bool = False
+    normalized_balance: bool = True
     """Divide the balance loss by the batch size."""
 
     def __post_init__(self) -> None:
@@ -52,8 +65,30 @@ class DPM:
         require_positive(self, "reduction", "min_hidden")
         require_not_negative(self, "weight")
 
+    @classmethod
+    def printed(cls, **changes: Any) -> "DPM":
+        """The module as its paper prints it, with any changes."""
+        return cls(**PRINTED | changes)
+
     def hidden_width(self, channels: int) -> int:
         return max(channels // self.reduction, self.min_hidden)
+
+
+class Standardization(nn.Module):
+    """Of `(batch, channels)` rows. It is no `nn.BatchNorm1d`, so that it takes a batch of one, and
+    so that code which freezes a pretrained model's BatchNorm statistics leaves these to learn."""
+
+    running_mean: Tensor
+    running_var: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("running_mean", torch.zeros(channels))
+        self.register_buffer("running_var", torch.ones(channels))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        by_batch = self.training and rows.shape[0] > 1
+        return batch_norm(rows, self.running_mean, self.running_var, training=by_batch)
 
 
 class DecisionHead(nn.Module):
@@ -61,6 +96,8 @@ class DecisionHead(nn.Module):
 
     def __init__(self, channels: int, settings: DPM) -> None:
         super().__init__()
+        self.norm = Standardization(channels) if settings.standardize else None
+        self.is_constant = settings.constant
         self.hidden: nn.Linear | None = None
         if settings.layers == 2:
             width = settings.hidden_width(channels)
@@ -76,9 +113,12 @@ class DecisionHead(nn.Module):
         else:
             pooled = features.mean((2, 3)).to(dtype)
         with without_autocast(features):
+            if self.norm is not None:
+                pooled = self.norm(pooled)
             if self.hidden is not None:
                 pooled = compiled_kernels.linear(self.hidden, pooled).relu()
-            return compiled_kernels.linear(self.output, pooled)
+            logits = compiled_kernels.linear(self.output, pooled)
+        return 0 * logits if self.is_constant else logits
 
 
 class Unit(Mixin):

@@ -8,6 +8,7 @@ from typing import Any
 import tomli_w
 
 from twofold.errors import InputError, describe_unknown
+from twofold.methods.dpm import PRINTED
 from twofold.paths import StrPath, as_path
 from twofold.recipes.recipe import Recipe
 from twofold.storage import from_plain, reading, to_plain
@@ -33,11 +34,18 @@ def load_recipe(name: StrPath) -> Recipe:
     text = recipe_text(name)
     with reading(Path(name)):
         plain = tomllib.loads(text)
+    if isinstance(plain.get("dpm"), dict):
+        plain["dpm"] = PRINTED | plain["dpm"]
     return from_plain(Recipe, plain, name)
 
 
 def to_toml(recipe: Recipe) -> str:
-    return tomli_w.dumps(to_plain(recipe))
+    plain = to_plain(recipe)
+    # These are not written when off, so that earlier studies still know their runs' recipes.
+    for key in ("standardize", "constant"):
+        if not plain["dpm"][key]:
+            del plain["dpm"][key]
+    return tomli_w.dumps(plain)
 
 
 def with_settings(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
