@@ -7,8 +7,12 @@ import shutil
 import numpy as np
 import pytest
 import soundfile
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from scipy.signal import resample_poly
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 import twofold
 from twofold.data import near_copies
@@ -146,3 +150,12 @@ def test_the_search_finds_what_comparing_every_pair_would(count):
     sketches[-100:, :PATTERN] = sketches[:100, :PATTERN] + generator.normal(0, 2, (100, PATTERN))
     found = near_copies.find_originals(range(count), sketches, np.arange(count) % 2, "image")
     assert found.tolist() == [*range(count - 100), *range(100)]
+
+
+@given(st.lists(st.tuples(st.integers(0, 29), st.integers(0, 29)), min_size=1, max_size=40))
+def test_sets_are_scipys_connected_components(links):
+    pairs = np.array(links).T
+    parts = connected_components(coo_array((np.ones(len(links)), pairs), (30, 30)), directed=False)[
+        1
+    ]
+    assert near_copies.connected(30, pairs).tolist() == [list(parts).index(part) for part in parts]

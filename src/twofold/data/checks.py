@@ -45,9 +45,12 @@ class Checks:
 
     def look_up(self, item: Item) -> tuple[int, Facts | None]:
         """The stamp to `save` its facts under, or 0 if they cannot be kept, and any known facts."""
-        if not isinstance(item, Path) or not item.is_file():
+        if not isinstance(item, Path):
             return 0, None
-        status = item.stat()
+        try:
+            status = item.stat()
+        except OSError:
+            return 0, None
         if abs(time.time() - status.st_ctime) < _CLOCK_TICK:
             return 0, None
         mark = key(str(item.absolute()), stamp(status))

@@ -46,15 +46,16 @@ def find_originals(
 
 
 def connected(count: int, pairs: Rows) -> Rows:
-    """For each of so many rows, the first row that a chain of `(2, n)` pairs joins it to."""
-    if not pairs.size:
-        return np.arange(count)
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+    """For each of so many rows, the first row that a chain of `(2, n)` pairs joins it to.
 
-    graph = coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), (count, count))
-    parts = connected_components(graph, directed=False)[1]
-    return np.unique(parts, return_index=True)[1][parts]
+    SciPy has this, but importing it would add a tenth to the time of `inspect`.
+    """
+    firsts = np.arange(count)
+    while pairs.size and np.ptp(ends := firsts[pairs], axis=0).any():
+        np.minimum.at(firsts, ends.max(0), ends.min(0))
+        while (firsts[firsts] != firsts).any():
+            firsts = firsts[firsts]
+    return firsts
 
 
 def _near_pairs(sketches: Sketches, classes: Rows, kind: Kind) -> Rows:
@@ -80,6 +81,10 @@ def _near_pairs(sketches: Sketches, classes: Rows, kind: Kind) -> Rows:
     if kind == "image":
         is_distinct = (radii > _LEAST_TO_CROP) & (sketches[rows, -1] == LEAST_SIDE)
         ones = np.flatnonzero(is_distinct & is_distinct[nearest] & (likeness > 0.45))
+        # A crop is nearer to its original than anything else is, or than all but other copies.
+        rivals = likeness[nearest[ones]]
+        ones = ones[(likeness[ones] > rivals - 1e-5) | (rivals > 0.9)]
+        ones = ones[(nearest[nearest[ones]] != ones) | (ones < nearest[ones])]  # each pair once
         found += [_cropped_pairs(points, part, nearest[part]) for part in _parts(ones)]
     first, second = pairs = np.concatenate(found, axis=1)
     ours, theirs = sketches[rows[pairs], PATTERN:].astype(np.float32)

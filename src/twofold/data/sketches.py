@@ -41,7 +41,8 @@ def picture_sketches(thumbnails: list[bytes]) -> Sketches:
     grey = np.tensordot(planes, np.array([0.299, 0.587, 0.114], np.float32), (1, 0))
     basis = _cosines((np.arange(_SIDE) + 0.5) / _SIDE)
     terms = (basis @ grey @ basis.T * _emphasis()).reshape(-1, PATTERN)
-    tones = np.concatenate([planes.mean((2, 3)), planes.std((2, 3))], axis=1)
+    means, squares = planes.mean((2, 3)), np.einsum("ncij,ncij->nc", planes, planes) / _SIDE**2
+    tones = np.concatenate([means, np.sqrt((squares - means**2).clip(0))], axis=1)
     measures = np.concatenate([tones / 2, rows[:, -1:]], axis=1).astype(np.int8)
     return np.concatenate([_quantised(terms), measures], axis=1)
 
