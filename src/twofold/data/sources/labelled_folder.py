@@ -107,48 +107,15 @@ def _manifests(index: FileIndex) -> tuple[list[Manifest], list[InputError]]:
 
 def _folders_or_tables(folders: Table, manifests: list[Manifest], index: FileIndex) -> Table:
     """The subfolders' names may be classes. Tables outrank them if they name other labels."""
-    folder_of = {sample.item: sample.label for sample in folders.samples}
-    classes, groups, outranking = set(folder_of.values()), dict[Item, str](), []
+    groups, outranking = dict[Item, str](), []
     for manifest in manifests:
         try:
             files = manifest.files()
         except InputError:  # bare names that recur in each class folder
             continue
-        rows = [row for row, file in enumerate(files) if file in folder_of]
-        own = [folder_of[files[row]] for row in rows]
-        header, is_major = manifest.sheet.header, 2 * len(rows) > len(folders.rows("train"))
-        places = (n for n in manifest.others if not _FACTS_OF_FILES.search(header[n].lower()))
-        columns = [[as_label(manifest.sheet.rows[row][n]) for row in rows] for n in places]
-        is_named = len(candidates(header, "label")) == 1
-        agrees = not is_named and any(_says_the_same(column, own) for column in columns)
-        # Bare numbers that fit a few files are more likely the classes' own, in a list of those.
-        has_paths = any(len(Path(cell).parts) > 1 for cell in manifest.sheet.column(manifest.input))
-        if (
-            rows
-            and manifest.names_its_labels
-            and not agrees
-            and (is_major or (is_named and has_paths))
-        ):
-            labels = manifest.labels(None)
-            pairs = zip((labels[row].casefold() for row in rows), own, rows, strict=True)
-            differing = [
-                row for label, folder, row in pairs if label not in ("", folder.casefold())
-            ]
-            if differing and classes.isdisjoint(labels):
-                outranking.append(manifest)
-            elif differing and is_major:
-                raise InputError(
-                    f"{manifest.path} and the folders disagree on {len(differing):,} labels, such "
-                    f"as that of {folders.name(files[differing[0]])}. Give the table as the data, "
-                    f"or keep the folders' labels with --label-column {FOLDER}"
-                )
-        elif is_major and not agrees and any(1 < len(set(c)) <= len(c) / 2 for c in columns):
-            raise ambiguous_labels(
-                header,
-                manifest.path,
-                f"; or {FOLDER!r} for the classes {listing(sorted(classes), 4)}",
-            )
-        if len(candidates(header, "group")) == 1:
+        if _outranks(manifest, files, folders):
+            outranking.append(manifest)
+        if len(candidates(manifest.sheet.header, "group")) == 1:
             groups |= dict(zip(files, manifest.groups(), strict=True))
     if outranking:
         return _by_tables(outranking, index, None)
@@ -156,6 +123,38 @@ def _folders_or_tables(folders: Table, manifests: list[Manifest], index: FileInd
         samples = [s._replace(group=groups.get(s.item, "")) for s in folders.samples]
         return replace(folders, samples=samples)
     return folders
+
+
+def _outranks(manifest: Manifest, files: list[Path], folders: Table) -> bool:
+    """Whether the table has other labels than the folders. Raises if only the user can tell."""
+    sheet, classes = manifest.sheet, folders.classes(None)
+    folder_of = {sample.item: sample.label for sample in folders.samples}
+    own = {row: folder_of[file] for row, file in enumerate(files) if file in folder_of}
+    covers_most = 2 * len(own) > len(folders.rows("train"))
+    is_named = len(candidates(sheet.header, "label")) == 1
+    places = (n for n in manifest.others if not _FACTS_OF_FILES.search(sheet.header[n].lower()))
+    columns = [[as_label(sheet.rows[row][place]) for row in own] for place in places]
+    if not own or (not is_named and any(_says_the_same(c, [*own.values()]) for c in columns)):
+        return False
+    if not manifest.names_its_labels:
+        if covers_most and any(1 < len(set(column)) <= len(column) / 2 for column in columns):
+            others = f"; or {FOLDER!r} for the classes {listing(classes, 4)}"
+            raise ambiguous_labels(sheet.header, manifest.path, others)
+        return False
+    # Bare numbers that fit a few files are more likely the classes' own, in a list of those.
+    has_paths = any(len(Path(cell).parts) > 1 for cell in sheet.column(manifest.input))
+    if not (covers_most or (is_named and has_paths)):
+        return False
+    labels = manifest.labels(None)
+    differing = [row for row in own if labels[row].casefold() not in ("", own[row].casefold())]
+    are_others = set(classes).isdisjoint(labels)
+    if differing and covers_most and not are_others:
+        raise InputError(
+            f"{manifest.path} and the folders disagree on {len(differing):,} labels, such as that "
+            f"of {folders.name(files[differing[0]])}. Give the table as the data, or keep the "
+            f"folders' labels with --label-column {FOLDER}"
+        )
+    return bool(differing) and are_others
 
 
 def _says_the_same(cells: list[str], labels: list[str]) -> bool:
