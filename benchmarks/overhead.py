@@ -29,8 +29,7 @@ def measure(name, tuned, batch, rounds, device):
     started = time.perf_counter()
     twofold.attach_(copy.deepcopy(plain), images, dpl=True, dpm=True)
     attaching = time.perf_counter() - started
-    methods = {"dpl": True}, {"dpm": twofold.DPM.printed()}
-    dpl, dpm = (twofold.attach_(copy.deepcopy(plain), images, **method) for method in methods)
+    dpl, dpm = (twofold.attach_(copy.deepcopy(plain), images, **{m: True}) for m in ("dpl", "dpm"))
 
     def training(model, loss):
         optimizer = torch.optim.SGD(model.parameters(), 1e-4, momentum=0.9)

@@ -27,10 +27,7 @@ def gradients():
         torch.manual_seed(0)
         model = twofold.create_model("cifar-resnet20", 5).double()
         images, labels = torch.randn(8, 3, 8, 8).double(), torch.tensor([0, 1, 2, 0, 1, 1, 4, 0])
-        settings = {
-            "dpl": bool(dpl),
-            "dpm": bool(dpm) and twofold.DPM.printed(min_hidden=4, weight=1),
-        }
+        settings = {"dpl": bool(dpl), "dpm": bool(dpm) and twofold.DPM(min_hidden=4, weight=1)}
         objective = twofold.attach_(model, images, init="paper", **settings)
         for layer in model.modules():
             layer.training = not isinstance(layer, torch.nn.BatchNorm2d)

@@ -35,7 +35,7 @@ def as_literal(model, of=lambda weight: weight):
 
 def twins(name, widths, depth, layout, categories=0, dpl=False):
     model = twofold.create_model(name).double()
-    dpm = twofold.DPM.printed(categories=categories) if categories else False
+    dpm = twofold.DPM(categories=categories) if categories else False
     objective = twofold.attach_(model, small_batch()[0], dpl=dpl, dpm=dpm, init="paper")
     model.to(memory_format=layout)
     twin = literal.ResNet(widths, depth, categories).double()
@@ -104,7 +104,7 @@ def test_both_test_modes_of_the_paper_equal_our_evaluation():
 def test_googlenet_equals_concatenating_once_before_the_branches():
     model = twofold.create_model("cifar-googlenet").double().eval()
     plain = copy.deepcopy(model.stage3.a)
-    twofold.attach_(model, small_batch(2)[0], dpm=twofold.DPM.printed(), init="paper")
+    twofold.attach_(model, small_batch(2)[0], dpm=True, init="paper")
     module, x = model.stage3.a, torch.randn(2, 192, 5, 7, dtype=torch.float64)
     assert isinstance(module, Inception)
     head = module.one.first.conv.decision_head

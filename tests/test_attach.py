@@ -1,5 +1,6 @@
 import copy
 import pickle
+import warnings
 
 import pytest
 import torch
@@ -64,12 +65,12 @@ def test_each_loss_can_be_switched_off(off):
 @pytest.mark.parametrize(
     ("settings", "parameters"),
     [
-        (DPM.printed(), 894_962),
-        (DPM.printed(bias=True), 895_076),
-        (DPM.printed(min_hidden=2), 895_142),
-        (DPM.printed(units={"stage*.*": ["branch.conv1"]}), 876_818),
+        (DPM(), 894_962),
+        (DPM(bias=True), 895_076),
+        (DPM(min_hidden=2), 895_142),
+        (DPM(units={"stage*.*": ["branch.conv1"]}), 876_818),
         (
-            DPM.printed(layers=1),
+            DPM(layers=1),
             855_770 + 36 * 9 * (16 + 32 + 64) + 2 * (10 * 16 + 9 * 32 + 8 * 64),
         ),
     ],
@@ -137,12 +138,12 @@ def test_a_copy_made_after_a_step_trains_alone_and_alike(duplicate):
     assert_close(gradients(twin), gradients(objective))
 
 
-def test_by_default_every_module_decides_both_ways_and_as_printed_few_do():
+def test_standardised_every_module_decides_both_ways_and_as_printed_few_do():
     images = torch.from_numpy(
         sample_digits()[:, :16].reshape(-1, 1, 28, 28)[..., ::2, ::2] / 255
     ).float()
     labels, counts = torch.arange(160) // 16, []
-    for settings in (True, DPM.printed()):
+    for settings in (DPM(standardize=True, min_hidden=32, normalized_balance=True), DPM()):
         model = twofold.create_model("cifar-resnet20", channels=1)
         objective = twofold.attach_(model, images, dpm=settings, init="paper")
         optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
@@ -158,7 +159,7 @@ def test_by_default_every_module_decides_both_ways_and_as_printed_few_do():
 
 
 def test_the_head_standardises_as_batch_norm_does_and_takes_a_batch_of_one():
-    head, norm = DecisionHead(6, DPM()), torch.nn.BatchNorm1d(6, affine=False)
+    head, norm = DecisionHead(6, DPM(standardize=True)), torch.nn.BatchNorm1d(6, affine=False)
     for count, is_training in (5, True), (2, True), (1, True), (3, False):
         maps = torch.rand(count, 6, 3, 3)
         standardised = norm.train(is_training and count > 1)(maps.mean((2, 3)))
@@ -170,15 +171,12 @@ def test_constant_planes_decide_evenly():
     assert torch.equal(decisions, torch.full_like(decisions, 0.5))
 
 
-def test_settings_stored_by_an_earlier_release_rebuild_the_printed_form():
-    before = attached(dpm=DPM.printed(min_hidden=8))
-    settings = before.settings
-    del settings["dpm"]["standardize"], settings["dpm"]["constant"]
-    rebuilt = attached(**settings)
-    rebuilt.model.load_state_dict(before.model.state_dict())
-    assert rebuilt.dpm == before.dpm
-    assert (
-        twofold.load_recipe("dpn-cifar").dpm
-        == twofold.load_recipe("dpl-cifar").dpm
-        == DPM.printed()
-    )
+def test_modules_that_would_die_are_named_unless_the_settings_are_chosen():
+    def attach(**options):
+        twofold.attach_(twofold.create_model("cifar-resnet20"), torch.zeros(2, 3, 8, 8), **options)
+
+    with pytest.warns(UserWarning, match="and 3 more one or two hidden units"):
+        attach(dpm=True)
+    with warnings.catch_warnings(action="error"):
+        attach(dpm=twofold.DPM(min_hidden=8))
+        attach(dpm=True, init="paper")

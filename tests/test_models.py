@@ -83,7 +83,7 @@ def test_both_methods_attach_without_changing_the_model_and_train(name):
     with torch.no_grad():
         plain = model(images)
 
-    objective = twofold.attach_(model, images, dpl=True, dpm=twofold.DPM.printed())
+    objective = twofold.attach_(model, images, dpl=True, dpm=True)
     pairing = torch.tensor([1, 2, 0])
     outcome = objective(images, labels, twofold.Mix(0.0, pairing))
     outcome.loss.backward()
@@ -108,7 +108,7 @@ def test_overlapping_pools_keep_the_last_row_of_an_odd_map():
 
 def test_a_committee_answers_by_the_mean_of_members_that_each_get_a_loss():
     model, images = twofold.create_model("compact-x2", 3), torch.randn(4, 3, 16, 16)
-    objective = twofold.attach_(model, images, dpl=True, dpm=twofold.DPM.printed())
+    objective = twofold.attach_(model, images, dpl=True, dpm=True)
     outcome = objective(images, torch.tensor([0, 1, 2, 0]))
     outcome.loss.backward()
     assert len(outcome.decisions) == 6

@@ -30,7 +30,7 @@ EACH_MODEL = pytest.mark.parametrize("name", MODELS)
 def attached(name="resnet", dtype=torch.float64, **options):
     torch.manual_seed(0)
     model = make_repeatable_(MODELS[name](num_classes=5)).to(dtype)
-    options = {"dpl": True, "dpm": DPM(min_hidden=8), "init": "paper", **options}
+    options = {"dpl": True, "dpm": DPM(min_hidden=8, standardize=True), "init": "paper", **options}
     return twofold.attach_(model, batch(dtype=dtype)[0], **options)
 
 

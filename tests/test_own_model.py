@@ -84,7 +84,7 @@ def test_families_attach_where_the_papers_would(name):
 )
 def test_imagenet_dp_resnets_have_their_counts(library, depth, count):
     model = twofold.create_model(f"{library}/resnet{depth}", 1000)
-    twofold.attach_(model, torch.zeros(1, 3, 32, 32), dpm=DPM.printed())
+    twofold.attach_(model, torch.zeros(1, 3, 32, 32), dpm=True)
     assert count_parameters(model) == count
 
 

@@ -63,7 +63,7 @@ def test_outputs_and_gradients(
     layout = torch.channels_last if form == "cpu" else torch.contiguous_format
     x = torch.randn(batch, 3, *size, dtype=torch.float64).contiguous(memory_format=layout)
     model = Around(conv)
-    settings = twofold.DPM.printed(units={"conv": [""]}, categories=categories, layers=1)
+    settings = twofold.DPM(units={"conv": [""]}, categories=categories, layers=1)
     twofold.attach_(model, x, dpm=settings, init="paper")
     x.requires_grad_()
 
@@ -81,7 +81,7 @@ def test_outputs_and_gradients(
 def test_bfloat16_stays_close_to_float64(layout):
     model = Around(nn.Conv2d(16, 16, 3, padding=1))
     x = (torch.randn(6, 16, 12, 12) + torch.randn(6, 16, 1, 1)).contiguous(memory_format=layout)
-    twofold.attach_(model, x, dpm=twofold.DPM.printed(units={"conv": [""]}, layers=1), init="paper")
+    twofold.attach_(model, x, dpm=twofold.DPM(units={"conv": [""]}, layers=1), init="paper")
     with torch.autocast("cpu"):
         ours = model(x)
     assert ours.dtype == torch.bfloat16
@@ -95,7 +95,7 @@ def test_bfloat16_stays_close_to_float64(layout):
 def test_training_follows_inference_mode_at_the_same_size():
     model = Around(nn.Conv2d(3, 4, 3, padding=1))
     x = torch.randn(2, 3, 13, 11).contiguous(memory_format=torch.channels_last)
-    twofold.attach_(model, x[:, :, :5], dpm=twofold.DPM.printed(units={"conv": [""]}), init="paper")
+    twofold.attach_(model, x[:, :, :5], dpm=twofold.DPM(units={"conv": [""]}), init="paper")
     with torch.inference_mode():
         expected = model(x)
     output = model(x)

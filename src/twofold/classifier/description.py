@@ -63,15 +63,11 @@ class Description:
         return decoder
 
     def as_trained(self) -> "Description":
-        """With the settings that make this release build and feed the model as the run's did."""
-        if self.format_version > 4:
+        """With the setting that makes this release read pictures as the run's release did."""
+        if self.format_version > 4 or not self.preprocessing:
             return self
-        dpm, preprocessing = self.attachments.dpm, self.preprocessing
-        attachments = replace(self.attachments, dpm=dpm and replace(dpm, standardize=False))
-        if preprocessing:
-            framing = replace(preprocessing.framing, partial_reading=True)
-            preprocessing = replace(preprocessing, framing=framing)
-        return replace(self, attachments=attachments, preprocessing=preprocessing)
+        framing = replace(self.preprocessing.framing, partial_reading=True)
+        return replace(self, preprocessing=replace(self.preprocessing, framing=framing))
 
     def build_backbone(self) -> nn.Module:
         """With weights still to be loaded. DPL leaves nothing to rebuild."""

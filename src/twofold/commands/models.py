@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import torch
 
 from twofold.methods.attach import attach_
-from twofold.methods.dpm import DPM
 from twofold.models.catalogue import ARCHITECTURES, create_model
 from twofold.models.cost import measure_cost
 
@@ -31,6 +30,6 @@ def list_models(classes: int | None = None) -> list[ModelRow]:
         with torch.device("meta"):  # shapes only: no memory and no arithmetic
             model, example = create_model(name, count).eval(), torch.zeros(2, *shape)
             plain = measure_cost(model, example)[:2]
-            attach_(model, example, dpm=DPM.printed())
+            attach_(model, example, dpm=True)
             rows.append(ModelRow(name, shape, count, *plain, *measure_cost(model, example)[:2]))
     return rows

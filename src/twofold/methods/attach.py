@@ -1,5 +1,6 @@
 """`attach_`: the one way that either method gets into a model."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal, TypeVar
@@ -7,16 +8,16 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch import Tensor, nn
 
-from twofold.errors import InputError, require, require_choice
+from twofold.errors import InputError, listing, require, require_choice
 from twofold.methods.criterion import Criterion, choose_criterion
 from twofold.methods.cuts import check_cut, find_cut, innermost
 from twofold.methods.dpl import DPL, add_cut_
-from twofold.methods.dpm import DPM, PRINTED, add_unit_
+from twofold.methods.dpm import DPM, add_unit_
 from twofold.methods.mixin import Mixin
 from twofold.methods.objective import Objective
 from twofold.methods.placement import Placement
 from twofold.methods.probe import probe
-from twofold.methods.units import unit_sites
+from twofold.methods.units import UnitSite, unit_sites
 
 Method = TypeVar("Method", DPL, DPM)
 
@@ -65,6 +66,8 @@ def attach_(
         sites = unit_sites(trace, units)
         fed_by_unit = {site.call.name: site.layer_names for site in sites}
         deciding = replace(deciding, units=units if isinstance(units, Mapping) else fed_by_unit)
+        if dpm is True and init == "preserve":
+            _warn_if_narrow(deciding, sites)
     if mixing:
         cut = (declared.cut or find_cut(trace, sites)) if mixing.cut is None else mixing.cut
         check_cut(trace, cut, sites)
@@ -89,10 +92,19 @@ def _settings(kind: type[Method], given: object) -> Method | None:
     if isinstance(given, Mapping):
         for key in given:
             require_choice(f"{kind.__name__} setting", key, kind.__dataclass_fields__)
-        return kind(**{**PRINTED, **given} if kind is DPM else given)
+        return kind(**given)
     name = kind.__name__
     require(isinstance(given, bool), name.lower(), given, f"True, False or a twofold.{name}")
     return kind() if given else None
+
+
+def _warn_if_narrow(settings: DPM, sites: list[UnitSite]) -> None:
+    if narrow := [s.call.name for s in sites if settings.hidden_width(s.call.input_shape[1]) <= 2]:
+        warnings.warn(
+            f"the paper's design gives the DPMs on {listing(narrow, 4)} one or two hidden units, "
+            "which often die in training. dpm=twofold.DPM(min_hidden=8) keeps them alive",
+            stacklevel=3,
+        )
 
 
 def _require_bare(model: nn.Module) -> None:

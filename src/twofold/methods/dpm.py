@@ -21,17 +21,10 @@ Units = Mapping[str, Sequence[str]] | Sequence[str]
 In both, `*` stands for any text within one part of a dotted name.
 """
 
-PRINTED: dict[str, Any] = {"min_hidden": 1, "standardize": False, "normalized_balance": False}
-"""Stored settings, in a recipe or as `Objective.settings`, mean these where they are silent."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class DPM:
-    """Settings of the Decision Propagation Modules.
-
-    As the paper prints them, most modules never decide. The defaults differ from that form in
-    `min_hidden`, `standardize` and `normalized_balance`; `DPM.printed()` gives the paper's.
-    """
+    """Settings of the Decision Propagation Modules. The defaults are the paper's."""
 
     units: Units | None = None
     """Where the modules go, such as `["layer4.*"]`. By default, on every block."""
@@ -41,9 +34,9 @@ class DPM:
     """Linear layers in the decision network, 1 or 2."""
     reduction: int = 16
     """The hidden layer has `channels // reduction` units."""
-    min_hidden: int = 32
+    min_hidden: int = 1
     """A floor on that width. One or two hidden units often die, and then decide nothing."""
-    standardize: bool = True
+    standardize: bool = False
     """Standardise the pooled features, by a BatchNorm without scale or shift. After a ReLU they
     are all positive and alike, and a decision network can hardly tell them apart."""
     constant: bool = False
@@ -55,7 +48,7 @@ class DPM:
     explicit: bool = True
     consistent: bool = True
     balance: bool = True
-    normalized_balance: bool = True
+    normalized_balance: bool = False
     """Divide the balance loss by the batch size."""
 
     def __post_init__(self) -> None:
@@ -64,11 +57,6 @@ class DPM:
         require(self.layers in (1, 2), "layers", self.layers, "1 or 2")
         require_positive(self, "reduction", "min_hidden")
         require_not_negative(self, "weight")
-
-    @classmethod
-    def printed(cls, **changes: Any) -> "DPM":
-        """The module as its paper prints it, with any changes."""
-        return cls(**PRINTED | changes)
 
     def hidden_width(self, channels: int) -> int:
         return max(channels // self.reduction, self.min_hidden)

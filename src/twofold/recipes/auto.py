@@ -77,7 +77,7 @@ class Choice:
             balance=True,
             validate_every=every,
             data=Selection(by_content=True),
-            dpm=DPM(),
+            dpm=DPM(min_hidden=8),  # narrower ones die, and a comparison would test nothing
         )
 
     def within(self, macs: float) -> str | Recipe:

@@ -8,7 +8,6 @@ from typing import Any
 import tomli_w
 
 from twofold.errors import InputError, describe_unknown
-from twofold.methods.dpm import PRINTED
 from twofold.paths import StrPath, as_path
 from twofold.recipes.recipe import Recipe
 from twofold.storage import from_plain, reading, to_plain
@@ -34,8 +33,6 @@ def load_recipe(name: StrPath) -> Recipe:
     text = recipe_text(name)
     with reading(Path(name)):
         plain = tomllib.loads(text)
-    if isinstance(plain.get("dpm"), dict):
-        plain["dpm"] = PRINTED | plain["dpm"]
     return from_plain(Recipe, plain, name)
 
 

@@ -168,7 +168,7 @@ class Recipe:
     tune: Tuning = field(default_factory=Tuning)
     calibration: Calibration = field(default_factory=Calibration)
     dpl: DPL = field(default_factory=DPL)
-    dpm: DPM = field(default_factory=DPM.printed)
+    dpm: DPM = field(default_factory=DPM)
 
     def __post_init__(self) -> None:
         require_positive(self, "epochs", "validate_every", "test_every")
