@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from twofold import cli
+from twofold.training.forks import can_fork
 
 from helpers import train, write_digits, write_tones
 
@@ -25,6 +26,13 @@ def cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("TWOFOLD_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture
+def forking():
+    """Whether a fork can train depends on what this process has done so far."""
+    if not can_fork():
+        pytest.skip("needs fork")
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,6 @@ import pytest
 
 import twofold
 from twofold.training import run_folder
-from twofold.training.forks import can_fork
 from twofold.training.run_folder import RunFolder
 
 import kills
@@ -90,7 +89,7 @@ def test_a_reader_that_meets_the_replacement_gets_one_runs_files(run, letters, m
     assert twofold.load(run).classes == ["a", "b"]
 
 
-@pytest.mark.skipif(not can_fork(), reason="needs fork")
+@pytest.mark.usefixtures("forking")
 def test_retraining_that_is_killed_or_starved_of_disk_leaves_a_model(run, letters):
     seconds = kills.unbroken(letters, run.with_name("whole"))
     for seed, fault in enumerate([signal.SIGKILL, signal.SIGINT, "disk"]):

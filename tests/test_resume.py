@@ -11,7 +11,6 @@ import torch
 
 import twofold
 from twofold.training import checkpoint
-from twofold.training.forks import can_fork
 from twofold.training.loop import Trainer
 
 import kills
@@ -41,7 +40,7 @@ def in_step(number, happen):
         yield steps
 
 
-@pytest.mark.skipif(not can_fork(), reason="needs fork")
+@pytest.mark.usefixtures("forking")
 def test_kills_at_random_moments_resume_to_the_same_bits(digits, tmp_path):
     seconds = kills.unbroken(digits, tmp_path / "whole")
     for seed in range(4):

@@ -24,8 +24,22 @@ Task = Callable[[Advance], object]
 
 
 def can_fork() -> bool:
-    """macOS's libraries do not survive a fork, nor does autograd where there is a GPU."""
-    return sys.platform == "linux" and not torch.cuda.is_available()
+    """macOS's libraries do not survive a fork. Nor does autograd once it has threads of its own,
+    as where there is a GPU, or under torch 2.16 after a compilation; so a fork tries it."""
+    if sys.platform != "linux" or torch.cuda.is_available():
+        return False
+    trial = multiprocessing.get_context("fork").Process(target=_try_autograd)
+    trial.start()
+    trial.join()
+    return trial.exitcode == 0
+
+
+def _try_autograd() -> None:
+    try:
+        with torch.enable_grad():
+            torch.ones((), requires_grad=True).backward()
+    except RuntimeError:
+        sys.exit(1)
 
 
 def run_forked(tasks: Iterable[Task], at_once: int, advance: Advance) -> None:
