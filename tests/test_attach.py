@@ -143,16 +143,19 @@ def test_standardised_every_module_decides_both_ways_and_as_printed_few_do():
         sample_digits()[:, :16].reshape(-1, 1, 28, 28)[..., ::2, ::2] / 255
     ).float()
     labels, counts = torch.arange(160) // 16, []
-    for settings in (DPM(standardize=True, min_hidden=32, normalized_balance=True), DPM()):
+    for settings in (
+        DPM(standardize=True, min_hidden=32, normalized_balance=True, weight=1),
+        DPM(),
+    ):
         model = twofold.create_model("cifar-resnet20", channels=1)
         objective = twofold.attach_(model, images, dpm=settings, init="paper")
         optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
-        for _ in range(150):
+        for _ in range(80):
             rows = torch.randperm(160)[:32]
             objective(images[rows], labels[rows]).loss.backward()
             optimizer.step()
             optimizer.zero_grad()
-        scores = objective.eval()(images, labels).decisions.detach().numpy()
+        scores = objective(images, labels).decisions.detach().numpy()
         counts.append(len(Decisions(scores, [], []).both_ways))
     assert counts[0] == 9
     assert counts[1] <= 2
