@@ -111,7 +111,8 @@ def _of_sounds(samples: list[Sample]) -> dict[str, Any]:
     # A screen's whine and the hum of the mains are the same in every class. But nobody records at
     # a rate meant for ultrasound by accident.
     has_treble = rate > 48_000 or max(trebles) > 1.04 * min(trebles)
-    has_hums = len(hums) > 1 and (hums.max(0) > 1.04 * hums.min(0)).any()
+    # For an engine or two among dozens of everyday sounds, bass bands cost time and gained nothing.
+    has_hums = len(hums) >= max(len(by_class) / 5, 2) and (hums.max(0) > 1.04 * hums.min(0)).any()
     return {
         "seconds": np.quantile([seconds for seconds, *_ in overall], 0.9).item(),
         "rate": rate,
