@@ -73,9 +73,11 @@ class Inspection(Shown):
         if "all" in self.splits:
             yield "No split is held out, so train makes one"
         conflicting, leaking = under_two_labels(self.duplicates), across_splits(self.duplicates)
-        yield f"Sets of copies and near copies: {len(self.duplicates):,}" + bool(
-            self.duplicates
-        ) * (f", of which {len(conflicting):,} under two labels and {len(leaking):,} across splits")
+        kinds = (
+            f", of which {len(conflicting):,} under two labels and {len(leaking):,} across splits"
+        )
+        sets = f"Sets of copies and near copies: {len(self.duplicates):,}"
+        yield sets + kinds if self.duplicates else sets
         listed = dict.fromkeys(listing(c.paths, 4) for c in worst_first(self.duplicates))
         yield from _cut_short([f"  {paths}" for paths in listed])
         yield f"Left out: {len(self.left_out):,}"

@@ -91,6 +91,7 @@ class RunData:
             torch.tensor(self.labels[learned]),
         )
         held_back = prints[rows["train"]][self.held_back]
+        self._unscored = self.near_copies["validation"] + self.near_copies["test"]
         sketches = torch.from_numpy(loaded.sketches[rows[learned]])
         self.record = Record(
             prints[rows[learned]],
@@ -99,15 +100,14 @@ class RunData:
             held_out,
             held_back,
             sketches if near else sketches[:0],
-            prints[self.near_copies["validation"] + self.near_copies["test"]],
+            prints[self._unscored],
         )
 
     @cached_property
     def digest(self) -> str:
         """Stands for every sample's content, label and split, in order."""
         samples = [(sample.label, sample.split, sample.group) for sample in self.table.samples]
-        unscored = self.near_copies["validation"] + self.near_copies["test"]
-        facts = samples, self.classes, self.fingerprints.tolist(), *unscored
+        facts = samples, self.classes, self.fingerprints.tolist(), *self._unscored
         return sha256(repr(facts).encode()).hexdigest()
 
     @cached_property

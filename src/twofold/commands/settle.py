@@ -22,8 +22,10 @@ from twofold.recipes.profile import find_levels, profile
 from twofold.recipes.recipe import Recipe
 from twofold.training.hardware import Hardware
 
-_FIXED = "model", "epochs", "pretrained", "data.per_class", "data.holdout", "data.validation"
-_READING = "input.planes", "input.partial_reading"
+_FIXED = (
+    *("model", "epochs", "pretrained", "data.per_class", "data.holdout", "data.validation"),
+    *("input.planes", "input.partial_reading"),
+)
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class Request:
         """The recipe that the settings then change. `auto`'s is chosen around what they fix."""
         if not self.is_auto:
             return self.recipe
-        settings = {key: value for key, value in self.settings.items() if key in _FIXED + _READING}
+        settings = {key: value for key, value in self.settings.items() if key in _FIXED}
         fixed = with_settings(Recipe(model="", epochs=1), settings)
         data, on_gpu = profile(table, fixed.data, fixed.input), hardware.device.type == "cuda"
         model, memory = fixed.model or None, hardware.step_memory
