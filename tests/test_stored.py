@@ -18,7 +18,7 @@ import twofold
 
 from helpers import sample_digits, stopped_after, weights
 
-STORED, SECOND, THIRD, FOURTH = (Path(__file__).parent / "stored" / version for version in "1234")
+STORED, SECOND, THIRD, FOURTH, FIFTH = (Path(__file__).parent / "stored" / n for n in "12345")
 
 
 @pytest.fixture
@@ -100,3 +100,20 @@ def test_an_earlier_run_knows_near_copies_by_its_training_files_where_those_are_
         (data / digit).rename(data / "train" / digit)
     score = twofold.evaluate(FOURTH / "finished", data)
     assert (score.count, score.near_copies) == (12, 48)
+
+
+def test_a_version_5_run_resumes_within_its_refit_as_it_did(data, tmp_path):
+    run = shutil.copytree(FIFTH / "unfinished", tmp_path / "run")
+    result = twofold.train(data, run, resume=True, device="cpu", report=False)
+    assert (result.test.accuracy, result.validation.count, len(result.history)) == (1, 12, 40)
+    assert_close(weights(run), weights(FIFTH / "finished"), rtol=0, atol=1e-3)
+    for folder in (FIFTH / "finished", run):
+        (found,) = twofold.predict(folder, data / "2" / "003.png", precision="float32")
+        assert list(found.probabilities.values()) == pytest.approx([0.353, 0.097, 0.55], abs=2e-3)
+
+
+def test_a_study_looks_for_a_run_under_the_name_that_earlier_releases_gave_it(data, tmp_path):
+    options = {"recipe": "dpl-mnist", "epochs": 1, "settings": {"precision": "float32"}}
+    options |= {"report": False, "device": "cpu", "at_once": 1}
+    found = twofold.compare(data, tmp_path / "study", methods="dpm", seeds=1, **options)
+    assert Path(found.rows[1].runs[0]).name == "lenet5-dpm-seed0-3c71010278"
