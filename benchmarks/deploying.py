@@ -21,15 +21,18 @@ from torchvision import transforms
 
 import twofold
 from twofold.data.inputs import list_files
-from twofold.data.workers import peek
+from twofold.media.workers import spread
 
 
-def timm_loop(run, description, files):
-    settings, family = description.preprocessing, description.architecture.removeprefix("timm/")
-    model = timm.create_model(family, num_classes=len(description.classes)).eval()
+def timm_loop(run, classifier, files):
+    settings, family = (
+        classifier.preprocessor,
+        classifier.description.architecture.removeprefix("timm/"),
+    )
+    model = timm.create_model(family, num_classes=len(classifier.classes)).eval()
     model.load_state_dict(load_file(run / "model.safetensors"))
-    method = transforms.InterpolationMode(settings.framing.interpolation)
-    steps = transforms.Resize(settings.framing.size, method), transforms.ToTensor()
+    method = transforms.InterpolationMode(settings.modality.interpolation)
+    steps = transforms.Resize(settings.modality.size, method), transforms.ToTensor()
     transform = transforms.Compose([*steps, transforms.Normalize(settings.mean, settings.std)])
 
     def collate(batch):
@@ -37,16 +40,16 @@ def timm_loop(run, description, files):
 
     loader = torch.utils.data.DataLoader(files, 32, collate_fn=collate, num_workers=2)
     with torch.inference_mode():
-        return [description.classes[n] for batch in loader for n in model(batch).argmax(1)]
+        return [classifier.classes[n] for batch in loader for n in model(batch).argmax(1)]
 
 
-def race(run, description, files):
+def race(run, classifier, files):
     started = time.perf_counter()
     labels = [each.label for each in twofold.predict(run, files)]
     ours = time.perf_counter() - started
     print(f"twofold.predict: {ours:.1f} s for {len(files)} files")
     started = time.perf_counter()
-    same = np.mean(np.array(timm_loop(run, description, files)) == labels)
+    same = np.mean(np.array(timm_loop(run, classifier, files)) == labels)
     taken = time.perf_counter() - started
     print(f"timm: {taken:.1f} s, {taken / ours:.2f}x; same label {same:.2%}")
 
@@ -55,8 +58,8 @@ def agreement(run, classifier, files, spare):
     print(exported := twofold.export(run, spare / "model.onnx", quiet=True))
     session, inputs, gaps = onnxruntime.InferenceSession(exported.path), [], []
     for number, file in enumerate(files):
-        if classifier.description.sound:
-            inputs.append((file, classifier.decoder.decode(file)[0]))
+        if classifier.modality.kind == "sound":
+            inputs.append((file, classifier.modality.decode(file)))
             continue
         size = [(131, 97), (500, 700), (1024, 768), (4000, 3000)][number % 4]
         Image.open(file).convert("RGB").resize(size).save(
@@ -78,11 +81,11 @@ def main():
     parser.add_argument("--only-export", action="store_true")
     given = parser.parse_args()
     classifier = twofold.load(given.run)
-    files = list_files(given.folder, classifier.decoder.kind)
+    files = list_files(given.folder, classifier.modality.kind)
     if not given.only_export:
-        race(given.run, classifier.description, files)
+        race(given.run, classifier, files)
     with tempfile.TemporaryDirectory() as spare:
-        agreement(given.run, classifier, peek(files, 60), Path(spare))
+        agreement(given.run, classifier, spread(files, 60), Path(spare))
 
 
 if __name__ == "__main__":

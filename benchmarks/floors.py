@@ -10,7 +10,6 @@ import statistics
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
@@ -64,16 +63,25 @@ class Network:
         import torch
 
         import twofold
-        from twofold.commands.build import build_objective
-        from twofold.training.hardware import Hardware
+        from twofold.device.hardware import Hardware
+        from twofold.device.heap import keep_freed_memory
+        from twofold.methods.front import Back, Front
+        from twofold.methods.probe import probe
 
+        keep_freed_memory()
         self.recipe = recipe = twofold.load_recipe(Path(run, "recipe.toml"))
-        self.hardware, self.shape = Hardware.choose("cpu"), recipe.decoder.input_shape
+        self.hardware, self.shape = Hardware.choose("cpu"), recipe.modality.input_shape
         self.size = None if recipe.sound else self.shape[:0:-1]
         options = {"channels": self.shape[0], "pretrained": recipe.pretrained}
         self.building = once(lambda: twofold.create_model(recipe.model, 5, **options))
-        objective, self.front, _ = build_objective(replace(recipe, method="plain"), 5)
-        self.model = objective.model.to(memory_format=torch.channels_last)
+        model = twofold.create_model(recipe.model, 5, **options)
+        if frozen := recipe.tune.frozen:
+            Front(trace := probe(model, torch.zeros(2, *self.shape)), frozen)
+            self.back = Back(trace, frozen)
+        for layer in () if recipe.tune.depthwise else model.modules():
+            if isinstance(layer, torch.nn.Conv2d) and layer.groups == layer.in_channels > 1:
+                layer.requires_grad_(False)
+        self.model = model.to(memory_format=torch.channels_last)
 
     def noise(self, count):
         import torch
@@ -92,7 +100,7 @@ class Network:
                 return backbone(front_end(waves).contiguous(memory_format=torch.channels_last))
 
         self.model.eval()
-        with torch.no_grad(), self.hardware.tuned(), self.hardware.autocast():
+        with torch.no_grad(), self.hardware.autocast():
             return usual(lambda: run(inputs)) * count / len(inputs)
 
     def training(self, count):
@@ -101,9 +109,9 @@ class Network:
         recipe, inputs, run = self.recipe, self.noise(self.recipe.batch_size), self.model
         seconds = 0
         if views := recipe.tune.views:
-            seconds = self.forward(views * count, self.front.outputs)
+            seconds = self.forward(views * count, self.back.run_front)
             with self.hardware.autocast():
-                inputs, run = self.front.outputs(inputs), self.front.resume
+                inputs, run = self.back.run_front(inputs), self.back
         weights = [weight for weight in self.model.train().parameters() if weight.requires_grad]
         optimizer = torch.optim.AdamW(weights, 1e-5, fused=True)
         labels = torch.zeros(len(inputs), dtype=torch.int64)
@@ -116,11 +124,10 @@ class Network:
             optimizer.step()
             optimizer.zero_grad()
 
-        with self.hardware.tuned():
-            return seconds + usual(step) * recipe.epochs * count / len(inputs)
+        return seconds + usual(step) * recipe.epochs * count / len(inputs)
 
     def scoring(self, data):
-        return self.forward(len(files_in(data)) * self.recipe.decoder.view_count)
+        return self.forward(len(files_in(data)) * self.recipe.modality.view_count)
 
 
 def predicting(run, data):

@@ -9,20 +9,20 @@ from PIL import Image
 CLASSES = 5
 
 
-def stripes(luck, label, height, width, channels):
-    angle = np.pi / 2 * (label + luck.normal(0, 0.3)) / (CLASSES - 1)
+def stripes(rng, label, height, width, channels):
+    angle = np.pi / 2 * (label + rng.normal(0, 0.3)) / (CLASSES - 1)
     down, across = np.mgrid[0 : 1 : height * 1j, 0 : 1 : width * 1j].astype(np.float32)
-    waves = np.sin(30 * (down * np.sin(angle) + across * np.cos(angle)) + luck.uniform(0, 7))
-    noise = luck.standard_normal((height, width, 1), np.float32)
-    pixels = 128 + waves[..., None] * luck.uniform(20, 90, channels) + 12 * noise
+    waves = np.sin(30 * (down * np.sin(angle) + across * np.cos(angle)) + rng.uniform(0, 7))
+    noise = rng.standard_normal((height, width, 1), np.float32)
+    pixels = 128 + waves[..., None] * rng.uniform(20, 90, channels) + 12 * noise
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8).squeeze())
 
 
-def tone(luck, label, seconds, rate):
+def tone(rng, label, seconds, rate):
     time = np.arange(round(seconds * rate)) / rate
-    hertz = 300 * 1.5 ** (label + luck.normal(0, 0.3))
-    wave = np.sin(2 * np.pi * hertz * time) * np.sin(luck.uniform(3, 9) * time) ** 2
-    return wave / 3 + luck.normal(0, 0.02, len(time))
+    hertz = 300 * 1.5 ** (label + rng.normal(0, 0.3))
+    wave = np.sin(2 * np.pi * hertz * time) * np.sin(rng.uniform(3, 9) * time) ** 2
+    return wave / 3 + rng.normal(0, 0.02, len(time))
 
 
 WRITERS = {
@@ -39,7 +39,7 @@ def generate(root, kind, **counts):
     folder = Path(root, "-".join([kind, *(f"{split}{n}" for split, n in counts.items())]))
     for split, count in () if folder.exists() else counts.items():
         for number in range(count):
-            label, luck = number % CLASSES, np.random.default_rng([number, len(split)])
+            label, rng = number % CLASSES, np.random.default_rng([number, len(split)])
             (within := folder / split / f"class{label}").mkdir(parents=True, exist_ok=True)
-            WRITERS[kind](within / str(number), luck, label)
+            WRITERS[kind](within / str(number), rng, label)
     return folder

@@ -21,12 +21,12 @@ from PIL import Image
 from torchvision import datasets, transforms
 
 from twofold.console import silenced
-from twofold.data.batches import Augmentation, ImageBatcher, Preprocessing
-from twofold.data.images import Framing
 from twofold.data.loading import MEMORY, load
 from twofold.data.sources.any_source import read_table
+from twofold.device.hardware import Hardware
+from twofold.media.augment import Augmentation
+from twofold.media.image.modality import ImageInput
 from twofold.training.feed import Feed
-from twofold.training.hardware import Hardware
 
 EPOCHS = 5
 # Count, size and suffix of the files; then the batch, the input, its short side and its padding.
@@ -38,31 +38,30 @@ CASES = {
 
 def write_images(root, count, size, suffix, distinct=None):
     """Smooth colours with grain, which compress about as photos do. Repeats differ in a trailer."""
-    luck, files = np.random.default_rng(0), []
+    rng, files = np.random.default_rng(0), []
     for number in range(count):
         file = Path(root, str(number % 10), f"{number}.{suffix}")
         file.parent.mkdir(parents=True, exist_ok=True)
         if number >= (distinct or count):
             file.write_bytes(files[number % distinct] + str(number).encode())
             continue
-        coarse = Image.fromarray(luck.integers(20, 230, (8, 8, 3), dtype=np.uint8))
-        grain = luck.integers(16, size=(size[1], size[0], 1), dtype=np.uint8)
+        coarse = Image.fromarray(rng.integers(20, 230, (8, 8, 3), dtype=np.uint8))
+        grain = rng.integers(16, size=(size[1], size[0], 1), dtype=np.uint8)
         Image.fromarray(np.asarray(coarse.resize(size)) + grain).save(file, quality=90)
         files.append(file.read_bytes() if distinct else None)
     return root
 
 
 def twofold_batches(root, batch, size, short_side, pad, memory=MEMORY):
-    framing = Framing(size=(size, size), channels=3, short_side=short_side)
+    modality = ImageInput(size=(size, size), channels=3, short_side=short_side)
     augmentation, hardware = Augmentation(crop="random", pad=pad, flip=True), Hardware.choose("cpu")
-    store = load(read_table(root), framing, memory).store
-    batcher = ImageBatcher(Preprocessing.measure(store, framing), hardware.device)
-    feed = Feed(store, batcher, augmentation, hardware)
+    store = load(read_table(root), modality, memory).store
+    feed = Feed(store, modality.fit_preprocessor(store, None), augmentation, hardware)
     for epoch in range(EPOCHS):
         rows = torch.randperm(len(store))
-        chance = feed.chance(rows, 0, epoch)
-        samples = feed.batches(rows.split(batch), chance, epoch)
-        yield from map(feed.inputs, samples, chance.split(batch))
+        draws = feed.draw(rows, 0, epoch)
+        samples = feed.batches(rows.split(batch), draws, epoch)
+        yield from map(feed.inputs, samples, draws.split(batch))
 
 
 def torchvision_batches(root, batch, size, short_side, pad, workers):

@@ -15,14 +15,15 @@ import numpy as np
 import soundfile
 from PIL import Image
 
-from twofold.data.images import Framing
 from twofold.data.loading import load
 from twofold.data.near_copies import find_originals
-from twofold.data.recordings import resample
-from twofold.data.sketches import picture_sketches, sound_sketch, thumbnail
-from twofold.data.sounds import Sound
 from twofold.data.sources.any_source import read_table
-from twofold.data.workers import peek
+from twofold.media.image.modality import ImageInput
+from twofold.media.image.sketches import picture_sketches, thumbnail
+from twofold.media.sound.decoding import resample
+from twofold.media.sound.modality import SoundInput
+from twofold.media.sound.sketches import sound_sketch
+from twofold.media.workers import spread
 
 RATE = 16_000
 GENERATOR = np.random.default_rng(1)
@@ -64,23 +65,25 @@ CHANGES = {
 
 def outline(item, kind, change):
     if kind == "sound":
-        return sound_sketch(*change(Sound().decode(item)[0][:]))
-    return thumbnail(change(Framing().read(item, 0).content))
+        return sound_sketch(*change(SoundInput().decode(item)[:]))
+    return thumbnail(change(ImageInput().read(item, 0).content))
 
 
 def measure(source):
     table = read_table(source)
-    decoder = Sound() if table.kind == "sound" else Framing()
-    loaded = load(table, decoder, memory=0)
-    samples, prints = loaded.table.samples, loaded.fingerprints.tolist()
-    rows, shares = peek(range(len(samples)), 40), []
+    modality = SoundInput() if table.kind == "sound" else ImageInput()
+    loaded = load(table, modality, memory=0)
+    samples, hashes = loaded.table.samples, loaded.fingerprints.tolist()
+    rows, shares = spread(range(len(samples)), 40), []
     labels = [sample.label for sample in samples] + [samples[row].label for row in rows]
     for name, change in CHANGES[table.kind].items():
-        copies = decoder.sketches([outline(samples[row].item, table.kind, change) for row in rows])
+        copies = modality.sketcher.sketches(
+            [outline(samples[row].item, table.kind, change) for row in rows]
+        )
         sketches = np.concatenate([loaded.sketches, copies])
-        found = find_originals([*prints, *rows], sketches, labels, table.kind)
+        found = find_originals([*hashes, *rows], sketches, labels, modality.sketcher)
         shares.append(f"{name} {np.mean(found[len(samples) :] == found[rows]):.0%}")
-    joined = len(set(prints)) - len(set(loaded.originals()))
+    joined = len(set(hashes)) - len(set(loaded.originals()))
     print(f"{Path(source).name} | {len(samples):,} | {joined} joined | {' | '.join(shares)}")
 
 
@@ -91,7 +94,7 @@ def time_the_search():
     sketches = np.concatenate(list(parts))
     for count in (12_500, 25_000, 50_000, 100_000, 200_000):
         started = time.perf_counter()
-        find_originals(range(count), sketches[:count], np.arange(count) % 100, "image")
+        find_originals(range(count), sketches[:count], np.arange(count) % 100, ImageInput.sketcher)
         print(f"{count:,} pictures: {time.perf_counter() - started:.1f} s")
 
 

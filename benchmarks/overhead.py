@@ -16,7 +16,8 @@ import torch
 from torch.nn.functional import cross_entropy
 
 import twofold
-from twofold.training.hardware import Hardware, kernel_search
+from twofold.device.hardware import Hardware, kernel_search
+from twofold.device.heap import keep_freed_memory
 
 MODELS = "resnet50", "efficientnet_b0", "convnext_tiny"
 
@@ -86,7 +87,8 @@ def main():
     print("| Model | Setting | Step, ms | DPL | DPM | Inference, ms | DPM | attach_, s |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
     # For all alike, keep freed memory in the process: page faults would swamp the differences.
-    with Hardware.choose(arguments.device).tuned(), kernel_search(True):
+    keep_freed_memory()
+    with Hardware.choose(arguments.device).selected(), kernel_search(True):
         for name in arguments.models:
             for tuned in (False, True):
                 measure(name, tuned, arguments.batch, arguments.rounds, arguments.device)

@@ -12,13 +12,10 @@ import tomllib
 from collections import defaultdict
 from pathlib import Path
 
-from twofold.commands.run import Audience
-from twofold.commands.settle import Request
-from twofold.commands.study import study_in
-from twofold.commands.trials import Arm, plan_trials
 from twofold.data.sources.any_source import read_table
-from twofold.recipes.recipe import Recipe
-from twofold.training.hardware import Hardware
+from twofold.device.heap import keep_freed_memory
+from twofold.recipes.request import Request
+from twofold.studies.study import study_in
 
 
 def print_table(scores):
@@ -47,19 +44,18 @@ def main():
     if arguments.only:
         variants = {name: variants[name] for name in ("base", *arguments.only)}
     first, last = arguments.first_seed, arguments.first_seed + arguments.seeds
-    with study_in(arguments.out, [], device, quiet=False) as study:
+    with study_in(arguments.out, [], device, None, quiet=False) as study:
         for number, source in enumerate(arguments.data):
             table, seeds = read_table(source), range(first + number, last, len(arguments.data))
-            base = Request("auto", shared).base(table, Hardware.choose(device))
-            is_auto = isinstance(base, Recipe)  # else it is a paper's
-            arms = {name: Arm(base, shared | own, is_auto) for name, own in variants.items()}
-            for name, each in plan_trials(table, arms, seeds, study.out, device, None).items():
+            arms = {name: Request("auto", shared, variant=own) for name, own in variants.items()}
+            for name, each in study.plan(arms, table, seeds).items():
                 trials[name] += each
         pending = study.pending([trial for each in trials.values() for trial in each])
-        study.run(pending, None, Audience())
+        study.run(pending)
         runs = {name: study.results(each) for name, each in trials.items()}
     print_table({name: [100 * run.test.accuracy for run in each] for name, each in runs.items()})
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     main()

@@ -19,15 +19,14 @@ from pathlib import Path
 
 import torch
 
-from twofold.commands.build import build_objective
-from twofold.commands.learner import Learner
-from twofold.commands.run_data import RunData
-from twofold.commands.settle import settle_recipe
 from twofold.data.sources.any_source import read_table
-from twofold.training.hardware import Hardware
+from twofold.device.hardware import Hardware
+from twofold.device.heap import keep_freed_memory
+from twofold.recipes.request import Request
+from twofold.recipes.resolve import resolve
+from twofold.training.fit import build_network, start_trainer, whiten_
 from twofold.training.optimizers import optimizer_tensors
 from twofold.training.plan import Plan
-from twofold.training.turns import finish
 
 GOAL = 0.94
 
@@ -41,21 +40,22 @@ def airbench(checkout, data, runs):
     model.compile(mode="max-autotune")
     with tempfile.TemporaryDirectory() as spare, contextlib.chdir(spare):
         Path("cifar10").mkdir()  # where it looks before it downloads
-        for split, store in data.stores.items():
-            images = torch.from_numpy(store.block)[store.places]
-            stored = {"images": images, "labels": torch.tensor(data.labels[split])}
-            torch.save(stored | {"classes": data.classes}, f"cifar10/{split}.pt")
+        for name, split in data.splits.items():
+            images = torch.from_numpy(split.store.block)[split.store.places]
+            stored = {"images": images, "labels": split.targets}
+            torch.save(stored | {"classes": data.task.classes}, f"cifar10/{name}.pt")
         with contextlib.redirect_stdout(io.StringIO()):
             main("warmup", model)
             return [(main(run, model), reports[-1]) for run in range(runs)]
 
 
 @torch.no_grad()
-def start_again_(trainer, seed, classes):
+def start_again_(trainer, seed, data):
     """In place, so that the compiled and recorded step stays valid."""
     trainer.recipe = recipe = replace(trainer.recipe, seed=seed)
-    trainer.plan = Plan(trainer.plan.labels, recipe)
-    trainer.model.load_state_dict(build_objective(recipe, classes)[0].model.state_dict())
+    trainer.plan = Plan(trainer.plan.strata, recipe)
+    fresh = build_network(recipe, data.splits["train"], data.task, trainer.hardware)
+    trainer.model.load_state_dict(fresh.classifier.backbone.state_dict())
     for tensor in optimizer_tensors(trainer.optimizer).values():
         tensor.zero_()
     for name, mean in trainer.average.means.items():
@@ -63,15 +63,15 @@ def start_again_(trainer, seed, classes):
 
 
 def ours(recipe, data, hardware, runs):
-    learner, results = Learner(data, "train", recipe, hardware), []
-    learner.prepare()
+    network, results = build_network(recipe, data.splits["train"], data.task, hardware), []
+    trainer = start_trainer(network, recipe, data.splits["train"], [], data.memory)
     for seed in range(runs + 1):
-        start_again_(learner.trainer, seed, len(data.classes))
+        start_again_(trainer, seed, data)
         started = time.perf_counter()
-        learner.whiten_(learner.trainer.feed)
+        whiten_(trainer.model, trainer.feed)
         for epoch in range(recipe.epochs):
-            finish(learner.trainer.epoch(epoch))
-        accuracy = data.answers(learner.classifier, "test").accuracy
+            trainer.epoch(epoch)
+        accuracy = network.classifier.evaluate(data.splits["test"]).score.accuracy
         results.append((accuracy, time.perf_counter() - started))
     return results[1:]
 
@@ -91,10 +91,11 @@ def main():
     parser.add_argument("--epochs", type=int, nargs="+", default=[10, 16, 24])
     given, hardware = parser.parse_args(), Hardware.choose()
     table, compiled = read_table(given.data), "always" if hardware.device.type == "cuda" else "auto"
-    recipe = settle_recipe(Path(__file__).with_suffix(".toml"), {"compile": compiled}, table)
-    data = RunData(table, recipe, memory=None)
+    request = Request(Path(__file__).with_suffix(".toml"), {"compile": compiled})
+    setup = resolve(request, table, hardware)
+    recipe, data = setup.recipe, setup.dataset
     print(f"| {given.runs} runs | Accuracy, % (deviation) | Seconds |\n|---|--:|--:|")
-    with hardware.tuned():
+    with hardware.selected():
         for epochs in given.epochs:
             results = ours(recipe.stretched(epochs), data, hardware, given.runs)
             if print_row(f"twofold, {epochs} epochs", results) >= GOAL:
@@ -104,4 +105,5 @@ def main():
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     main()

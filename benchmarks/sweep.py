@@ -27,11 +27,12 @@ import torchvision
 from torch import nn
 
 import twofold
-from twofold.commands import settle
+from twofold.device.heap import keep_freed_memory
 from twofold.models import catalogue
 from twofold.models.architecture import Weights
 from twofold.models.catalogue import find_architecture
-from twofold.training.hardware import Hardware
+from twofold.recipes import resolve
+from twofold.training import fit
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from families import check_attachment
@@ -87,7 +88,7 @@ def try_auto(name):
     pixels = torch.randint(256, (6, 200, 240, 3), dtype=torch.uint8)
     options = {"effort": "quick", "epochs": 1, "report": False, "quiet": True, "device": "cpu"}
     with TemporaryDirectory() as out, ExitStack() as patches:
-        for module in (catalogue, settle):
+        for module in (catalogue, resolve, fit):
             patches.enter_context(patch.object(module, "find_architecture", without_downloads))
         try:
             run = twofold.train((pixels, [0, 1] * 3), out, model=name, **options)
@@ -127,5 +128,5 @@ def main():
 
 
 if __name__ == "__main__":
-    with Hardware.choose("cpu").tuned():
-        main()
+    keep_freed_memory()
+    main()

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from twofold import cli
-from twofold.training.forks import can_fork
+from twofold.device.processes import can_fork
 
 from helpers import train, write_digits, write_tones
 

@@ -13,10 +13,16 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 import twofold
-from twofold.data.images import Framing
+from twofold.data.dataset import Split
 from twofold.data.loading import load
 from twofold.data.sources.any_source import read_table
 from twofold.data.sources.idx import MNIST_SAMPLE
+from twofold.data.table import Table
+from twofold.device.hardware import Hardware
+from twofold.media.image.modality import ImageInput
+from twofold.recipes.resolve import complete, with_places
+from twofold.tasks.classes import Classes
+from twofold.training.fit import build_network
 
 
 @cache
@@ -45,9 +51,9 @@ def write_tones(folder, rows):
     for name, hertz in {"low": 300, "high": 1500}.items():
         (folder / name).mkdir(parents=True, exist_ok=True)
         for row in rows:
-            luck, rate = np.random.default_rng([hertz, row]), (8_000, 16_000, 44_100)[row % 3]
-            wave = tone(hertz * luck.uniform(0.9, 1.1), luck.uniform(0.6, 1.4), rate)
-            wave += 0.003 * luck.normal(size=len(wave))
+            rng, rate = np.random.default_rng([hertz, row]), (8_000, 16_000, 44_100)[row % 3]
+            wave = tone(hertz * rng.uniform(0.9, 1.1), rng.uniform(0.6, 1.4), rate)
+            wave += 0.003 * rng.normal(size=len(wave))
             soundfile.write(folder / name / f"{row:03}.wav", wave, rate)
     return folder
 
@@ -59,13 +65,30 @@ def summary(table):
 
 
 def pixels_of(table, size, channels=3):
-    framing = Framing(size=size, channels=channels)
-    return np.array([framing.decode(sample.item)[0] for sample in table.samples])
+    modality = ImageInput(size=size, channels=channels)
+    return np.array([modality.decode(sample.item) for sample in table.samples])
 
 
-def store_of(pixels, framing):
+def store_of(pixels, modality):
     """A store of these `(count, height, width, 3)` pixels, all in memory."""
-    return load(read_table((pixels, [0] * len(pixels))), framing).store
+    return load(read_table((pixels, [0] * len(pixels))), modality).store
+
+
+def completed(name, table=None, **settings):
+    """A built-in recipe with what its model needs filled in."""
+    return complete(twofold.load_recipe(name), settings, table or Table("image", []))
+
+
+def network_of(recipe, classes, count=32, device="cpu"):
+    """The network that `fit` would build for random pictures, and those with their targets."""
+    generator, size = torch.Generator().manual_seed(0), (count, *recipe.input.size, 3)
+    pixels = torch.randint(256, size, dtype=torch.uint8, generator=generator)
+    split = Split(store_of(pixels, recipe.input), torch.arange(count) % classes)
+    task, hardware = (
+        Classes.of(list(map(str, range(classes)))),
+        Hardware.choose(device, recipe.precision),
+    )
+    return build_network(with_places(recipe, classes), split, task, hardware), split
 
 
 def train(data, out, **options):

@@ -10,8 +10,8 @@ import time
 import torch
 
 import twofold
+from twofold.runs import checkpoint
 from twofold.storage import partial_of
-from twofold.training import checkpoint
 
 # Dropout or augmentation, both methods, uneven batches, Muon, averaging and calibration.
 SETTINGS = {"batch_size": 8, "sampler.classes_per_batch": 2, "average": 0.2}

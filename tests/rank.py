@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 import twofold
 from twofold.methods.shard import Shard
-from twofold.training import checkpoint
+from twofold.runs import checkpoint
 from twofold.training.loop import Trainer
 
 from kills import SETTINGS

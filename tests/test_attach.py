@@ -10,7 +10,7 @@ from torch.testing import assert_close
 
 import twofold
 from twofold import DPL, DPM, Mix
-from twofold.classifier.insight import Decisions
+from twofold.classifier.explain import Decisions
 from twofold.methods.dpm import DecisionHead
 from twofold.models.cost import count_parameters
 

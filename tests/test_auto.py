@@ -9,13 +9,16 @@ import torch
 from PIL import Image, ImageDraw
 
 import twofold
-from twofold.commands import deadline
-from twofold.data.images import Framing
-from twofold.data.mirroring import judge_mirroring
 from twofold.data.sources.any_source import read_table
 from twofold.data.splits import Selection
-from twofold.recipes.auto import PRETRAINED, Choice
-from twofold.recipes.profile import Profile, profile
+from twofold.media.defaults import PRETRAINED
+from twofold.media.image.defaults import ImageDefaults
+from twofold.media.image.mirroring import judge_mirroring
+from twofold.media.image.modality import ImageInput
+from twofold.media.sound.defaults import SoundDefaults
+from twofold.recipes.auto import AutoRecipe
+from twofold.recipes.duration import Counts, Rates
+from twofold.training import timing
 
 from helpers import (
     assert_same_weights,
@@ -27,13 +30,15 @@ from helpers import (
     write_tones,
 )
 
-PHOTOS = Profile("image", 1500, 0, 500, height=3000, width=4000)
-THUMBNAILS = replace(PHOTOS, height=32, width=32)
-WORDS = Profile("sound", 1500, 0, 500, seconds=0.8, rate=44_100)
+PHOTOS = ImageDefaults(height=3000, width=4000)
+THUMBNAILS = ImageDefaults(height=32, width=32)
+WORDS = SoundDefaults(seconds=0.8, rate=44_100)
 
 
-def choose(data, effort="normal", model=None, pretrained=True, on_gpu=False, memory=2**31):
-    return Choice(data, effort, model, None, pretrained, on_gpu, memory)
+def choose(
+    data, effort="normal", model=None, pretrained=True, on_gpu=False, memory=2**31, count=1500
+):
+    return AutoRecipe(data, Counts(count, 0, 500), effort, model, None, pretrained, on_gpu, memory)
 
 
 def auto(data, out, **options):
@@ -54,8 +59,8 @@ def auto(data, out, **options):
         (PHOTOS, {"pretrained": False}, "compact-photo", (3, 56, 72)),
         (THUMBNAILS, {}, PRETRAINED, (3, 192, 192)),
         (THUMBNAILS, {"pretrained": False}, "compact-fine-x4", (3, 32, 32)),
-        (replace(THUMBNAILS, count=5000), {"pretrained": False}, "compact-fine-x2", (3, 32, 32)),
-        (replace(THUMBNAILS, count=9000), {"pretrained": False}, "compact-fine", (3, 32, 32)),
+        (THUMBNAILS, {"count": 5000, "pretrained": False}, "compact-fine-x2", (3, 32, 32)),
+        (THUMBNAILS, {"count": 9000, "pretrained": False}, "compact-fine", (3, 32, 32)),
         (replace(THUMBNAILS, is_grey=True), {}, "compact-small", (1, 32, 32)),
         (
             replace(THUMBNAILS, height=4, width=40),
@@ -69,7 +74,7 @@ def auto(data, out, **options):
 )
 def test_the_model_and_its_input_follow_the_data(data, options, model, shape):
     recipe = choose(data, **options).recipe()
-    assert (recipe.model, recipe.decoder.input_shape) == (model, shape)
+    assert (recipe.model, recipe.modality.input_shape) == (model, shape)
     assert recipe.input.short_side is None  # no edge is cropped away
 
 
@@ -81,7 +86,7 @@ def test_dpl_is_on_only_where_it_was_seen_to_win():
 
 def test_more_of_the_network_trains_on_thumbnails_where_the_time_allows():
     choices = [choose(THUMBNAILS), choose(THUMBNAILS, "quick"), choose(PHOTOS)]
-    choices.append(choose(replace(THUMBNAILS, count=50_000)))
+    choices.append(choose(THUMBNAILS, count=50_000))
     assert [choice.recipe().tune.share for choice in choices] == [0.4, 0.18, 0.18, 0.18]
 
 
@@ -106,7 +111,7 @@ def test_effort_time_and_memory_bound_the_choice():
     ]
     quick, normal, best = (choice.recipe() for choice in scratch)
     assert quick.epochs < normal.epochs < best.epochs
-    assert [scratch[0].within(macs) for macs in (1e9, 2e14, 1e18)] == [quick, normal, best]
+    assert [scratch[0].within(macs, speed=1) for macs in (1e9, 2e14, 1e18)] == [quick, normal, best]
     assert choose(PHOTOS, memory=2**26).recipe().batch_size < choose(PHOTOS).recipe().batch_size
     assert choose(PHOTOS, on_gpu=True).recipe().tune.views == 0
 
@@ -116,26 +121,27 @@ def test_the_profile_comes_from_readable_training_samples(tmp_path):
     (tmp_path / "train" / "0" / "000.png").write_text("damaged")
     (tmp_path / "test" / "0").mkdir(parents=True)
     Image.new("RGB", (500, 500), "red").save(tmp_path / "test" / "0" / "red.png")
-    found = profile(read_table(tmp_path), Selection(per_class=4))
-    assert found == Profile("image", 12, 0, 1, height=28, width=28, is_grey=True)
+    table = read_table(tmp_path)
+    assert Counts.expected(table, Selection(per_class=4)) == (12, 0, 1)
+    assert ImageInput().defaults(table.training_examples()) == ImageDefaults(28, 28, is_grey=True)
 
 
 def arrows(count, directions):
     """Coloured arrows of any size and place, pointing in one of these directions."""
-    luck, pictures = np.random.default_rng(0), []
+    rng, pictures = np.random.default_rng(0), []
     for _ in range(count):
-        picture = Image.new("RGB", (48, 48), tuple(luck.integers(0, 90, 3)))
-        size, centre, sign = luck.uniform(6, 12), luck.uniform(14, 34, 2), luck.choice(directions)
+        picture = Image.new("RGB", (48, 48), tuple(rng.integers(0, 90, 3)))
+        size, centre, sign = rng.uniform(6, 12), rng.uniform(14, 34, 2), rng.choice(directions)
         corners = np.array([[sign, 0], [-sign, 0.8], [-sign, -0.8]]) * size + centre
-        ImageDraw.Draw(picture).polygon(corners.ravel().tolist(), tuple(luck.integers(150, 255, 3)))
+        ImageDraw.Draw(picture).polygon(corners.ravel().tolist(), tuple(rng.integers(150, 255, 3)))
         pictures.append(picture)
     return np.array(pictures)
 
 
 def symmetric(pixels, classes):
-    framing = Framing(size=pixels.shape[1:3], channels=3)
+    modality = ImageInput(size=pixels.shape[1:3], channels=3)
     labels = torch.arange(classes).repeat_interleave(len(pixels) // classes)
-    return judge_mirroring(store_of(pixels, framing), labels).is_safe
+    return judge_mirroring(store_of(pixels, modality), labels).is_safe
 
 
 def test_only_classes_that_look_alike_in_a_mirror_are_mirrored():
@@ -202,8 +208,8 @@ def test_refitting_ends_as_a_run_on_both_splits_and_keeps_the_score_from_before(
 def test_minutes_set_the_epochs_from_the_time_of_a_step_and_leave_no_trace(
     digits, tmp_path, monkeypatch
 ):
-    timed = deadline.time_a_step
-    monkeypatch.setattr(deadline, "time_a_step", lambda trainer: timed(trainer) * 0 + 100)
+    timed = timing.measure_rates
+    monkeypatch.setattr(timing, "measure_rates", lambda setup: timed(setup) and Rates(100 / 60, 0))
     run = auto(digits, tmp_path / "run", minutes=10, recipe="dpl-mnist")
     assert len(run.history) == run.recipe.epochs == 5  # of one step each
     assert_same_weights(run.out, auto(digits, tmp_path / "same", recipe="dpl-mnist", epochs=5).out)

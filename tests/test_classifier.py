@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 import twofold
-from twofold.training.hardware import Hardware
+from twofold.device.hardware import Hardware
 
 from helpers import refused, sample_digits, train, write_digits
 
@@ -121,7 +121,7 @@ def test_a_tilde_means_home_in_every_path(digits, tmp_path, monkeypatch):
 def test_python_mistakes_name_their_remedy(digits, trained, tmp_path):
     with refused("must be a path, not a Classifier"):
         twofold.evaluate(twofold.load(trained), digits)
-    with refused("use twofold.attach_"):
+    with refused("model=lambda classes: MyNet"):
         train(digits, tmp_path, model=torch.nn.Linear(1, 1))
     with refused("is timm/resnet18"):
         train(digits, tmp_path, model="resnet18")

@@ -14,11 +14,11 @@ import pytest
 from scipy.stats import ttest_rel
 
 import twofold
-from twofold.commands.run import Run
-from twofold.data.images import Framing
+from twofold.device.processes import can_fork
+from twofold.media.image.modality import ImageInput
+from twofold.runs import checkpoint
+from twofold.studies import study
 from twofold.studies.differences import paired_difference
-from twofold.training import checkpoint
-from twofold.training.forks import can_fork
 from twofold.training.loop import Trainer
 
 from helpers import Stop, assert_same_weights, refused, train, write_digits
@@ -46,18 +46,20 @@ def test_the_interval_is_scipys_at_bonferronis_level():
 def test_with_no_true_difference_a_verdict_is_wrong_at_most_one_time_in_twenty(
     seeds, methods, samples
 ):
-    luck, studies, wrong = np.random.default_rng(seeds), 4000, 0
+    rng, studies, wrong = np.random.default_rng(seeds), 4000, 0
     for _ in range(studies):
-        skill = luck.uniform(0.8, 0.9, seeds)  # a seed's luck, which all methods share
-        plain, *others = (luck.binomial(samples, skill, (methods + 1, seeds)) / samples).tolist()
+        skill = rng.uniform(0.8, 0.9, seeds)  # a seed's rng, which all methods share
+        plain, *others = (rng.binomial(samples, skill, (methods + 1, seeds)) / samples).tolist()
         verdicts = {paired_difference(each, plain, methods, samples).verdict for each in others}
         wrong += verdicts != {"no clear difference"}
     assert wrong / studies <= 0.05 + 2 * (0.05 * 0.95 / studies) ** 0.5
 
 
 def test_each_run_is_what_train_gives_and_the_data_is_decoded_once(digits, tmp_path, monkeypatch):
-    decoded, decode = [], Framing.decode
-    monkeypatch.setattr(Framing, "decode", lambda s, item: decoded.append(item) or decode(s, item))
+    decoded, decode = [], ImageInput.decode
+    monkeypatch.setattr(
+        ImageInput, "decode", lambda s, item: decoded.append(item) or decode(s, item)
+    )
     found = compare(digits, tmp_path / "study", methods="dpm,mixup", per_class=12)
     assert len(decoded) == len(set(decoded)) < 90
     assert [row.method for row in found.rows] == ["plain", "dpm", "mixup"]
@@ -70,8 +72,8 @@ def test_each_run_is_what_train_gives_and_the_data_is_decoded_once(digits, tmp_p
 
 
 def test_finished_runs_are_kept_and_others_never_stand_in(digits, tmp_path, monkeypatch):
-    started, fit = [], Run.fit
-    monkeypatch.setattr(Run, "fit", lambda run, *a: started.append(run) or fit(run, *a))
+    started, fit = [], study.fit
+    monkeypatch.setattr(study, "fit", lambda *a, **more: started.append(a) or fit(*a, **more))
 
     def trained(data=digits, **options):
         started.clear()
@@ -165,7 +167,7 @@ def test_what_would_harm_or_cannot_work_is_refused_before_any_run(digits, traine
 def test_each_run_can_log_to_tensorboard(digits, tmp_path, monkeypatch):
     compare(digits, tmp_path, epochs=1, tensorboard=True)
     assert len(list(tmp_path.glob("runs/*/tensorboard/events.*"))) == 4
-    monkeypatch.setattr("twofold.commands.run.find_spec", lambda _: None)
+    monkeypatch.setattr("twofold.runs.run.find_spec", lambda _: None)
     for function in (compare, train):
         with refused("pip install tensorboard"):
             function(digits, tmp_path / "other", tensorboard=True)

@@ -9,18 +9,14 @@ from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 import twofold
-from twofold.commands.build import build_objective
-from twofold.commands.settle import settle_recipe
-from twofold.data.table import Table
 from twofold.methods.controls import SE, add_gates_, cutmix
 from twofold.models.cost import count_parameters
 
-from helpers import small_batch, train
+from helpers import completed, network_of, small_batch, train
 
 
 def build(model, method):
-    recipe = settle_recipe("dpn-cifar", {"model": model, "method": method}, Table("image", []))
-    return build_objective(recipe, 10)[0]
+    return network_of(completed("dpn-cifar", model=model, method=method), 10)[0].objective
 
 
 @pytest.mark.parametrize(("depth", "count"), [(56, 861_818), (110, 1_742_810)])

@@ -41,13 +41,12 @@ def workplace(digits, trained, tmp_path, monkeypatch):
     shutil.copy("CLIPS/low/002.wav", "new.wav")
 
     def shorten(name, function, change):
-        module = import_module(f"twofold.commands.{name}")
+        module = import_module(f"twofold.{name}")
         whole = getattr(module, function)
         monkeypatch.setattr(module, function, lambda *given: change(whole(*given)))
 
-    for name in ("train", "trials"):
-        shorten(name, "settle_recipe", lambda recipe: recipe.stretched(1))
-    shorten("reproduce", "_pick", lambda rows: rows[:1])
+    shorten("recipes.resolve", "complete", lambda recipe: recipe.stretched(1))
+    shorten("commands.reproduce", "pick_rows", lambda rows: rows[:1])
     for name in ("cifar-resnet18", "cifar-resnet56"):
         small = replace(ARCHITECTURES[name], build=ARCHITECTURES["cifar-resnet20"].build)
         monkeypatch.setitem(ARCHITECTURES, name, small)

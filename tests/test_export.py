@@ -15,11 +15,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import twofold
-from twofold.classifier import portable
-from twofold.commands import export as exporting
-from twofold.data.images import Framing
-from twofold.data.items import Member
-from twofold.data.sounds import Sound
+from twofold.classifier.export import EndToEnd
+from twofold.media.image.modality import ImageInput
+from twofold.media.items import Member
+from twofold.media.sound.modality import SoundInput
 
 from helpers import refused, sample_digits, tone, train
 
@@ -32,20 +31,20 @@ from helpers import refused, sample_digits, tone, train
     st.sampled_from([{}, {"mirror": True, "nudge": 1}, {"short_side": 21, "ten_crop": True}]),
 )
 def test_the_graphs_views_are_pillows(height, width, interpolation, channels, more):
-    framing = Framing(size=(16, 18), channels=channels, interpolation=interpolation, **more)
+    modality = ImageInput(size=(16, 18), channels=channels, interpolation=interpolation, **more)
     pixels = np.random.default_rng(height).integers(
         60, 196, size=(height, width, 3), dtype=np.uint8
     )
-    expected = np.stack([v for v, _ in framing.views(framing.decode(Member("", 0, pixels))[0])])
-    found = portable._picture_views(torch.from_numpy(pixels)[None], framing)[0].permute(0, 2, 3, 1)
+    expected = np.stack([v for v, _ in modality.views(modality.decode(Member("", 0, pixels)))])
+    found = modality.exported_views(torch.from_numpy(pixels)[None])[0][0]
     assert np.abs(found.numpy() - expected).max() <= 2
 
 
 @given(st.integers(1, 900), st.sampled_from(["log-mel", "spectrogram"]))
 def test_the_graphs_windows_are_the_decoders(length, front_end):
-    sound, wave = Sound(front_end=front_end, rate=1000, seconds=0.101), torch.randn(length)
+    sound, wave = SoundInput(front_end=front_end, rate=1000, seconds=0.101), torch.randn(length)
     expected = np.stack([window for window, _ in sound.views(wave.numpy())])
-    assert np.array_equal(portable._windows(wave[None], sound)[0], expected)
+    assert np.array_equal(sound.exported_views(wave[None])[0][0], expected)
 
 
 def answers(predictions):
@@ -94,7 +93,7 @@ def test_a_sound_model_at_any_length(sound_run, tmp_path):
 
 
 def test_a_file_that_disagrees_is_not_saved(trained, tmp_path, monkeypatch):
-    monkeypatch.setattr(exporting.Portable, "forward", lambda _, x: x[:, 0, 0].float().softmax(1))
+    monkeypatch.setattr(EndToEnd, "forward", lambda _, x: x[:, 0, 0].float().softmax(1))
     (file := tmp_path / "model.onnx").write_text("the one before")
     with refused("differs from predict"):
         twofold.export(trained.out, file, overwrite=True)

@@ -13,7 +13,7 @@ import pytest
 from scipy.io import savemat
 
 from twofold.data.sources.any_source import read_table
-from twofold.data.table import class_indices
+from twofold.tasks import choose_task
 
 from helpers import pixels_of, refused, summary, train, write_digits, write_tones
 
@@ -30,7 +30,7 @@ def test_split_folders_are_found_in_any_case_and_clutter_is_ignored(tmp_path):
     table = read_table(tmp_path)
     assert summary(table) == {"train": {"cat": 4, "dog": 3}, "validation": {"dog": 1}}
     assert [(e.item.name, e.label) for e in table.left_out] == [("notes.txt", None)]
-    assert class_indices(table.samples[-1:], table.classes()) == [1]
+    assert choose_task(table.classes()).targets([table.samples[-1].label]).tolist() == [1]
 
 
 def test_splits_are_found_within_longer_names(tmp_path):

@@ -12,9 +12,9 @@ from PIL import Image
 from torch.testing import assert_close
 from torchvision.transforms import functional as reference
 
-from twofold.data.batches import Augmentation, ImageBatcher, Preprocessing
-from twofold.data.images import Framing
-from twofold.data.store import decode_each
+from twofold.media.augment import Augmentation
+from twofold.media.image.modality import ImageInput
+from twofold.media.store import decode_each
 
 from helpers import store_of
 
@@ -82,7 +82,7 @@ DEEP = GREY[..., 0].astype(np.uint16) * 257
 )
 def test_a_file_decodes_to_the_picture_that_a_person_sees(name, save, expected, tmp_path):
     save(tmp_path / name)
-    pixels, extent = Framing(size=(6, 10), channels=3).decode(tmp_path / name)
+    pixels, extent, _ = ImageInput(size=(6, 10), channels=3).survey(tmp_path / name, decode=True)
     assert np.array_equal(pixels, expected)
     assert extent == (6, 10)
 
@@ -100,10 +100,10 @@ def test_lossy_formats_come_upright(suffix, orientation, tmp_path):
         shutil.copy(Path(__file__).parent / "heic" / f"{orientation}.heic", tmp_path / "a.heic")
     else:
         Image.fromarray(stored).save(tmp_path / f"a.{suffix}", quality=95, exif=exif.tobytes())
-    framing = Framing(size=(64, 96), channels=3)
-    pixels, extent = framing.decode(tmp_path / f"a.{suffix}")
+    modality = ImageInput(size=(64, 96), channels=3)
+    pixels, extent, _ = modality.survey(tmp_path / f"a.{suffix}", decode=True)
     assert np.abs(pixels.astype(int) - upright).mean() < 3
-    assert extent == framing.survey(tmp_path / f"a.{suffix}", decode=False).extent == (64, 96)
+    assert extent == modality.survey(tmp_path / f"a.{suffix}", decode=False).extent == (64, 96)
 
 
 def png_header(width, height):
@@ -126,7 +126,7 @@ def test_each_bad_file_has_its_reason(tmp_path):
     os.mkfifo(tmp_path / "pipe.png")
     reasons = {"cut.jpg": "truncated", "empty.png": "not an image", "script.png": "not an image"}
     reasons |= {"vast.png": "the limit is 300,000,000", "pipe.png": "no such", "no.png": "no such"}
-    found = decode_each([tmp_path / name for name in reasons], Framing(size=(8, 8), channels=3))
+    found = decode_each([tmp_path / name for name in reasons], ImageInput(size=(8, 8), channels=3))
     assert all(part in reason for part, reason in zip(reasons.values(), found, strict=True))
 
 
@@ -134,14 +134,14 @@ def test_each_bad_file_has_its_reason(tmp_path):
 @pytest.mark.parametrize("size", [(200, 200), (37, 61)])
 def test_a_jpeg_may_lack_its_end_marker_but_no_pixel(options, size, tmp_path):
     Image.fromarray(COLOURS).resize(size).save(path := tmp_path / "a.jpg", **options)
-    framing, content = Framing(size=(16, 16), channels=3), path.read_bytes()
-    (expected,) = decode_each([path], framing)
+    modality, content = ImageInput(size=(16, 16), channels=3), path.read_bytes()
+    (expected,) = decode_each([path], modality)
     for lost in (1, 2):
         path.write_bytes(content[:-lost])
-        assert np.array_equal(*decode_each([path], framing), expected)
+        assert np.array_equal(*decode_each([path], modality), expected)
     for lost in (40, len(content) // 4):
         path.write_bytes(content[:-lost])
-        assert "truncated" in next(decode_each([path], framing))
+        assert "truncated" in next(decode_each([path], modality))
 
 
 @pytest.mark.filterwarnings("error")
@@ -149,18 +149,18 @@ def test_a_jpeg_may_lack_its_end_marker_but_no_pixel(options, size, tmp_path):
 def test_pillows_lower_limit_on_pixels_neither_applies_nor_changes(name, tmp_path, monkeypatch):
     Image.fromarray(COLOURS).save(tmp_path / name)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
-    assert Framing().survey(tmp_path / name, decode=False).extent == (6, 10)
+    assert ImageInput().survey(tmp_path / name, decode=False).extent == (6, 10)
     assert Image.MAX_IMAGE_PIXELS == 10
 
 
-def batcher(pixels, **framing):
-    framing = Framing(channels=3, **framing)
-    preprocessing = Preprocessing.measure(store_of(pixels, framing), framing)
+def preprocessor(pixels, **modality):
+    modality = ImageInput(channels=3, **modality)
+    ours = modality.fit_preprocessor(store_of(pixels, modality), None)
 
     def standardised(images):
-        return reference.normalize(images / 255, preprocessing.mean, preprocessing.std)
+        return reference.normalize(images / 255, ours.mean, ours.std)
 
-    return ImageBatcher(preprocessing, torch.device("cpu")), standardised
+    return ours, standardised
 
 
 def noise(*shape):
@@ -169,15 +169,15 @@ def noise(*shape):
 
 def test_inputs_are_standardised_by_channel():
     pixels = noise(40, 6, 10) // torch.tensor([1, 2, 8], dtype=torch.uint8)
-    inputs = batcher(pixels, size=(6, 10))[0].inputs(pixels)
+    inputs = preprocessor(pixels, size=(6, 10))[0](pixels)
     assert_close(inputs.mean((0, 2, 3)), torch.zeros(3))
     assert_close(inputs.std((0, 2, 3), correction=0), torch.ones(3))
 
 
 def test_pad_crop_and_flip_equal_torchvisions_and_reach_every_offset():
-    pixels, chance = noise(600, 6, 10), torch.rand(600, 5)
-    ours, standardised = batcher(pixels, size=(6, 10))
-    inputs = ours.augment(pixels, Augmentation(crop="random", pad=2, flip=True), chance)
+    pixels, draws = noise(600, 6, 10), torch.rand(600, 5)
+    ours, standardised = preprocessor(pixels, size=(6, 10))
+    inputs = ours.augment(pixels, Augmentation(crop="random", pad=2, flip=True), draws)
     padded = reference.pad(pixels.permute(0, 3, 1, 2), 2)
     crops = [reference.crop(padded, top, left, 6, 10) for top in range(5) for left in range(5)]
     options = standardised(torch.stack([*crops, *map(reference.hflip, crops)]))
@@ -188,23 +188,23 @@ def test_pad_crop_and_flip_equal_torchvisions_and_reach_every_offset():
 
 @pytest.mark.parametrize("shape", [(10, 10), (10, 16), (18, 10)])
 def test_ten_crops_are_torchvisions(shape):
-    pixels, framing = (
+    pixels, modality = (
         noise(1, *shape),
-        Framing(size=(6, 6), channels=3, short_side=10, ten_crop=True),
+        ImageInput(size=(6, 6), channels=3, short_side=10, ten_crop=True),
     )
-    views = [view.tobytes() for view, _ in framing.views(store_of(pixels, framing).held[0])]
+    views = [view.tobytes() for view, _ in modality.views(store_of(pixels, modality).held[0])]
     expected = reference.ten_crop(pixels[0].permute(2, 0, 1), [6, 6])
     assert sorted(views) == sorted(crop.permute(1, 2, 0).numpy().tobytes() for crop in expected)
 
 
 @pytest.mark.parametrize("shape", [(10, 16), (16, 10)])
 def test_random_crops_reach_every_part_of_a_long_picture(shape):
-    pixels, chance, crop = noise(1, *shape), torch.rand(3000, 5), Augmentation(crop="random")
-    ours, standardised = batcher(pixels, size=(6, 6), short_side=10)
-    store = store_of(pixels, ours.preprocessing.framing)
-    (windows,) = store.windows([torch.zeros(3000, dtype=int)], [ours.places(crop, chance)])
+    pixels, draws, crop = noise(1, *shape), torch.rand(3000, 5), Augmentation(crop="random")
+    ours, standardised = preprocessor(pixels, size=(6, 6), short_side=10)
+    store = store_of(pixels, ours.modality)
+    (windows,) = store.windows([torch.zeros(3000, dtype=int)], [ours.window_places(crop, draws)])
     options = standardised(pixels[0].unfold(0, 6, 1).unfold(1, 6, 1).flatten(0, 1))
-    matches = (options[:, None] - ours.augment(windows, crop, chance)).abs().amax((2, 3, 4)) < 1e-5
+    matches = (options[:, None] - ours.augment(windows, crop, draws)).abs().amax((2, 3, 4)) < 1e-5
     assert matches.sum(0).tolist() == [1] * 3000
     assert matches[[0, -1]].any(1).all()
     assert matches.any(1).float().mean() > 0.7
@@ -212,10 +212,10 @@ def test_random_crops_reach_every_part_of_a_long_picture(shape):
 
 def test_a_resized_crop_is_torchvisions():
     pixels = noise(1, 16, 16)
-    ours, standardised = batcher(pixels, size=(12, 12), short_side=16)
+    ours, standardised = preprocessor(pixels, size=(12, 12), short_side=16)
     # A square quarter of the area, at the right edge and a quarter of the way down.
-    chance = torch.tensor([[0.9, (0.25 - 0.08) / 0.92, 0.5, 1.0, 0.25]])
-    inputs = ours.augment(pixels, Augmentation(crop="resized"), chance)
+    draws = torch.tensor([[0.9, (0.25 - 0.08) / 0.92, 0.5, 1.0, 0.25]])
+    inputs = ours.augment(pixels, Augmentation(crop="resized"), draws)
     expected = reference.resized_crop(pixels.permute(0, 3, 1, 2).float(), 2, 8, 8, 8, [12, 12])
     inner = ..., slice(1, -1), slice(1, -1)  # at the edge we read on into the picture
     assert_close(inputs[inner], standardised(expected)[inner], rtol=0, atol=1e-4)

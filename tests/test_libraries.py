@@ -11,7 +11,7 @@ import twofold
 
 from helpers import refused, sample_digits
 
-# A recipe that leaves the framing to the weights, at a rate that leaves the weights as they are.
+# A recipe that leaves the modality to the weights, at a rate that leaves the weights as they are.
 STILL = {"optimizer.learning_rate": 1e-12, "precision": "float32"}
 
 

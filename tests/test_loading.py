@@ -12,10 +12,10 @@ from PIL import Image
 
 import twofold
 from twofold.data import checks
-from twofold.data.images import Framing
 from twofold.data.loading import load
 from twofold.data.sources.any_source import read_table
-from twofold.data.workers import map_batches, peek
+from twofold.media.image.modality import ImageInput
+from twofold.media.workers import map_batches, spread
 
 from helpers import assert_same_weights, refused, train, write_digits
 
@@ -60,11 +60,11 @@ def test_many_damaged_files_or_a_lost_class_stop_the_command(data, trained, tmp_
         twofold.evaluate(trained.out, data)
 
 
-@pytest.mark.parametrize("framing", [{}, {"input.short_side": 32}])
-def test_the_memory_budget_changes_no_result(framing, data, tmp_path):
+@pytest.mark.parametrize("modality", [{}, {"input.short_side": 32}])
+def test_the_memory_budget_changes_no_result(modality, data, tmp_path):
     for number, file in enumerate(data.glob("*/*/*.png")):  # large enough for several threads
         Image.open(file).resize((200, 150 + number)).save(file, "BMP")
-    settings = {"augment.crop": "random", "augment.flip": True, "batch_size": 16, **framing}
+    settings = {"augment.crop": "random", "augment.flip": True, "batch_size": 16, **modality}
     held = train(data, tmp_path / "held", settings=settings)
     for memory in (0, 30_000 / 2**30):
         run = train(data, tmp_path / f"{memory}", settings=settings, memory=memory)
@@ -73,7 +73,7 @@ def test_the_memory_budget_changes_no_result(framing, data, tmp_path):
 
 
 def test_no_more_than_the_budget_is_held(digits):
-    store = load(read_table(digits), Framing(size=(32, 32), channels=1), 10 * 1024 / 2**30).store
+    store = load(read_table(digits), ImageInput(size=(32, 32), channels=1), 10 * 1024 / 2**30).store
     assert (len(store), store.streamed) == (90, 80)
 
 
@@ -95,8 +95,8 @@ def test_workers_keep_the_order_and_run_no_further_ahead_than_asked(threads, ahe
 
 
 def test_a_peek_spans_data_that_is_sorted_by_class():
-    assert peek("a" * 10 + "b" * 9, 10).count("b") == 4
-    assert peek("abc", 10) == ["a", "b", "c"]
+    assert spread("a" * 10 + "b" * 9, 10).count("b") == 4
+    assert spread("abc", 10) == ["a", "b", "c"]
 
 
 def test_a_file_that_goes_while_streaming_stops_the_run_by_name(data, tmp_path):
@@ -107,9 +107,9 @@ def test_a_file_that_goes_while_streaming_stops_the_run_by_name(data, tmp_path):
 
 
 def test_checks_are_remembered_and_never_stale(data, cache, monkeypatch):
-    opened, survey = [], Framing.survey
+    opened, survey = [], ImageInput.survey
     monkeypatch.setattr(
-        Framing,
+        ImageInput,
         "survey",
         lambda self, item, decode: opened.append(item) or survey(self, item, decode),
     )
@@ -163,4 +163,4 @@ def test_a_cache_that_cannot_be_written_only_costs_time(digits, monkeypatch):
 
     monkeypatch.setattr("os.fsync", full)
     monkeypatch.setattr("twofold.data.checks._CLOCK_TICK", 0)
-    assert len(load(read_table(digits), Framing(), memory=0).store) == 90
+    assert len(load(read_table(digits), ImageInput(), memory=0).store) == 90

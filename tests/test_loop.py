@@ -1,7 +1,6 @@
 """The training step: against a textbook loop, compiled, and on a GPU."""
 
 import copy
-from itertools import islice
 
 import pytest
 import torch
@@ -11,20 +10,13 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import twofold
-from twofold.commands.build import build_objective
-from twofold.commands.settle import settle_recipe
-from twofold.data.batches import ImageBatcher, Preprocessing
-from twofold.data.table import Table
-from twofold.training.batch_norm import fusable_batch_norm
-from twofold.training.compilation import should_compile
-from twofold.training.convolution import batch_last_conv2d
-from twofold.training.feed import Feed
-from twofold.training.hardware import Hardware
-from twofold.training.loop import Trainer
-from twofold.training.plan import Plan
-from twofold.training.turns import finish, take_turns
+from twofold.device.batch_norm import fusable_batch_norm
+from twofold.device.compilation import should_compile
+from twofold.device.convolution import batch_last_conv2d
+from twofold.device.hardware import Hardware
+from twofold.training.fit import start_trainer
 
-from helpers import stopped_after, store_of, train
+from helpers import completed, network_of, stopped_after, train
 
 OWN = {"optimizer.name": "muon", "optimizer.learning_rate": 0.01, "average": 0.3}
 OWN |= {f"augment.{key}": 0.1 for key in ("shift", "elastic", "colour", "solarize", "erase")}
@@ -33,19 +25,13 @@ OWN |= {f"augment.{key}": 0.1 for key in ("shift", "elastic", "colour", "solariz
 def make_trainer(device="cpu", count=32, **settings):
     defaults = {"model": "cifar-resnet20", "method": "dpl+dpm", "batch_size": 8}
     defaults |= {"input.size": [8, 8], "compile": "never", "precision": "float32"}
-    recipe = settle_recipe("dpn-cifar", defaults | settings, Table("image", []))
-    generator = torch.Generator().manual_seed(0)
-    pixels = torch.randint(256, (count, 8, 8, 3), dtype=torch.uint8, generator=generator)
-    store, hardware = store_of(pixels, recipe.input), Hardware.choose(device, recipe.precision)
-    batcher = ImageBatcher(Preprocessing.measure(store, recipe.input), hardware.device)
-    objective, *_ = build_objective(recipe, 4)
-    hardware.place_(objective.model)
-    feed = Feed(store, batcher, recipe.augment, hardware)
-    return Trainer(objective, feed, Plan(torch.arange(count) % 4, recipe))
+    recipe = completed("dpn-cifar", **defaults | settings)
+    network, split = network_of(recipe, 4, count, device)
+    return start_trainer(network, recipe, split, [], memory=1)
 
 
 def run(trainer, epoch=0):
-    return finish(trainer.epoch(epoch))
+    return trainer.epoch(epoch)
 
 
 def test_epochs_equal_a_textbook_loop():
@@ -62,7 +48,7 @@ def test_epochs_equal_a_textbook_loop():
     for epoch in range(2):
         losses = []
         for rows in trainer.plan.epoch(epoch)[0]:
-            losses.append(cross_entropy(model((images[rows] - mean) / std), trainer.labels[rows]))
+            losses.append(cross_entropy(model((images[rows] - mean) / std), trainer.targets[rows]))
             optimizer.zero_grad()
             losses[-1].backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -74,7 +60,7 @@ def test_epochs_equal_a_textbook_loop():
 
 def test_alternate_flips_mirror_each_image_in_every_other_epoch():
     feed, rows = make_trainer(**{"augment.alternate": True}).feed, torch.randperm(32)
-    first, second = (feed.chance(rows, 0, epoch)[:, 0] < 0.5 for epoch in range(2))
+    first, second = (feed.draw(rows, 0, epoch)[:, 0] < 0.5 for epoch in range(2))
     assert first.sum() == 16
     assert torch.equal(first, ~second)
 
@@ -101,9 +87,9 @@ def test_a_step_reads_no_value_back(own):
 
     trainer, tags = make_trainer(**{"optimizer.clip_norm": 5.0, **own}), set()
     run(trainer)
-    mix, chance = trainer.objective.dpl.draw(8), torch.rand(8, 5)
+    mix, draws = trainer.objective.dpl.draw(8), torch.rand(8, 5)
     with Watch():
-        trainer.step(trainer.feed.block[:8], torch.arange(8), chance, mix, 1.0)
+        trainer.step(trainer.feed.block[:8], torch.arange(8), draws, mix, 1.0)
     assert torch.Tag.pointwise in tags
     assert not tags & {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
@@ -160,8 +146,9 @@ def test_a_compiled_epoch_equals_an_eager_one_with_one_graph_for_all_batch_sizes
 
 def test_only_long_runs_compile_and_a_missing_compiler_is_no_obstacle(monkeypatch):
     def compiles(name, steps):
-        recipe = settle_recipe("dpn-cifar", {"model": name}, Table("image", []))
-        return should_compile(recipe, twofold.create_model(name), torch.device("cpu"), steps)
+        return should_compile(
+            "auto", twofold.create_model(name), (3, 32, 32), torch.device("cpu"), steps
+        )
 
     assert [compiles("cifar-resnet20", steps) for steps in (2400, 80_000)] == [False, True]
     assert [compiles("cifar-resnet18", steps) for steps in (400, 2400)] == [False, True]
@@ -194,14 +181,17 @@ def test_a_cpu_without_native_bfloat16_uses_float32(monkeypatch):
 def test_cuda_steps_never_wait_for_the_device(compiled, precision):
     trainer = make_trainer("cuda", 64, compile=compiled, precision=precision)
     run(trainer)
-    steps = trainer.epoch(1)
-    next(steps)
+    steps = []
+
+    def watch(_):
+        steps.append(None)
+        torch.cuda.set_sync_debug_mode("error" if len(steps) < 8 else "default")
+
     try:
-        torch.cuda.set_sync_debug_mode("error")
-        assert len(list(islice(steps, 7))) == 7
+        entry = trainer.epoch(1, watch)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    entry = finish(steps)
+    assert len(steps) == 8
     assert 0 < entry["loss"] < 100
 
 
@@ -245,17 +235,3 @@ def test_replayed_graphs_train_as_launched_steps_do(settings):
 class NeverSeen(dict):
     def __contains__(self, _):
         return False
-
-
-@pytest.mark.gpu
-@pytest.mark.usefixtures("deterministic_cudnn")
-def test_runs_that_take_turns_end_as_they_do_alone():
-    def job(model, seed):
-        trainer = make_trainer("cuda", 100, model=model, seed=seed)
-        for epoch in range(3):
-            yield from trainer.epoch(epoch)
-        return (model, seed), {k: v.cpu() for k, v in trainer.model.state_dict().items()}
-
-    runs = [("cifar-nin", 0), ("cifar-nin", 1), ("cifar-resnet20", 0), ("cifar-resnet20", 1)]
-    together = dict(take_turns((job(*settings) for settings in runs), at_once=3))
-    assert_close(together, dict(finish(job(*settings)) for settings in runs), rtol=0, atol=1e-5)

@@ -1,4 +1,4 @@
-"""Scores against scikit-learn and SciPy, and calibration."""
+"""Scores against their definitions and scikit-learn, and calibration."""
 
 import json
 import shutil
@@ -9,16 +9,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
-from scipy.stats import binomtest
 from sklearn import metrics as reference
 from sklearn.calibration import calibration_curve
 
 import twofold
-from twofold.classifier.calibration import fit_temperature, usual_temperature
-from twofold.classifier.metrics import Answers, accuracy_by_coverage, answer
-from twofold.classifier.scoring import score
-from twofold.commands.learner import Learner
 from twofold.recipes.recipe import Calibration, Recipe, Schedule
+from twofold.tasks.classes import Classes, usual_temperature
+from twofold.tasks.score import Answers, accuracy_by_coverage
+from twofold.training import fit
 from twofold.training.loop import Trainer
 from twofold.training.plan import Plan
 
@@ -27,26 +25,31 @@ from helpers import assert_same_weights, stopped_after, train, write_digits
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @given(st.integers(0, 1000), st.integers(2, 12), st.integers(1, 80))
-def test_every_figure_is_scikit_learns(seed, classes, count):
-    luck, numbers = np.random.default_rng(seed), list(range(classes))
-    labels = luck.integers(classes, size=count)
-    scores = softmax(2 * luck.normal(size=(count, classes)) + 2 * np.eye(classes)[labels], 1)
-    answers, guesses = Answers.of(map(answer, scores, labels)), scores.argmax(1)
-    found = score(answers, list(map(str, numbers)), split="test", trained_on=0)
+def test_every_figure_is_its_definition_or_scikit_learns(seed, classes, count):
+    rng, numbers = np.random.default_rng(seed), list(range(classes))
+    labels = rng.integers(classes, size=count)
+    scores = softmax(2 * rng.normal(size=(count, classes)) + 2 * np.eye(classes)[labels], 1)
+    task, guesses = Classes.of(list(map(str, numbers))), scores.argmax(1)
+    answers = Answers.of(map(task.answer, scores, labels))
+    found = task.score(answers, split="test", trained_on=0)
 
     assert found.accuracy == reference.accuracy_score(labels, guesses)
-    wilson = binomtest(int((labels == guesses).sum()), count).proportion_ci(method="wilson")
-    assert found.interval == pytest.approx(wilson)
+    for end in found.interval:  # where the score test just rejects
+        assert count * (found.accuracy - end) ** 2 == pytest.approx(3.841459 * end * (1 - end))
+    assert found.interval[0] < found.interval[1]
     assert found.balanced_accuracy == pytest.approx(
         reference.balanced_accuracy_score(labels, guesses)
     )
     top5 = classes > 5 and reference.top_k_accuracy_score(labels, scores, k=5, labels=numbers)
     assert found.top5_accuracy == (top5 if classes > 5 else None)
-    ours = [[c.precision, c.recall, c.f1, c.count] for c in found.classes.values()]
-    theirs = reference.precision_recall_fscore_support(
-        labels, guesses, labels=numbers, zero_division=np.nan
-    )
-    np.testing.assert_allclose(np.array(ours, float).T, theirs)
+    for number, each in enumerate(found.classes.values()):
+        true, said = (labels == number).sum(), (guesses == number).sum()
+        hits = ((labels == number) & (guesses == number)).sum()
+        ratios = [(hits, said), (hits, true), (2 * hits, true + said)]
+        expected = [part / whole if whole else None for part, whole in ratios]
+        assert [each.precision, each.recall, each.f1, each.count] == pytest.approx(
+            [*expected, true]
+        )
     matrix = [[row.get(name, 0) for name in found.classes] for row in found.confusion.values()]
     assert matrix == reference.confusion_matrix(labels, guesses, labels=numbers).tolist()
     right, sure = calibration_curve(labels == guesses, scores.max(1), n_bins=15)
@@ -59,17 +62,19 @@ def test_every_figure_is_scikit_learns(seed, classes, count):
 @pytest.mark.parametrize("truth", [0.4, 1.0, 2.5])
 def test_the_temperature_that_made_the_labels_is_found(truth):
     logits = 2 * torch.randn(20_000, 6)
-    labels = torch.multinomial((logits / truth).softmax(1), 1)[:, 0].tolist()
-    assert fit_temperature(logits.softmax(1).numpy(), labels, 0.1) == pytest.approx(truth, rel=0.04)
+    labels = torch.multinomial((logits / truth).softmax(1), 1)[:, 0]
+    found = Classes.of("abcdef").fit_temperature(logits.softmax(1).numpy(), labels, 0.1)
+    assert found == pytest.approx(truth, rel=0.04)
 
 
 def test_a_few_right_answers_do_not_make_a_model_certain():
     scores = np.tile(np.float32([0.8, 0.1, 0.1]), (10, 1))
-    assert fit_temperature(scores, [0] * 10, 0.1) == pytest.approx(usual_temperature(0.1), rel=0.1)
+    found = Classes.of("abc").fit_temperature(scores, torch.tensor([0] * 10), 0.1)
+    assert found == pytest.approx(usual_temperature(0.1), rel=0.1)
 
 
 @given(st.integers(1, 30), st.floats(0.01, 0.9), st.booleans())
-def test_held_back_samples_join_only_after_the_turn(epochs, rejoin, restart):
+def test_samples_set_aside_join_only_after_the_calibration(epochs, rejoin, restart):
     calibration, schedule = (
         Calibration(share=0.1, rejoin=rejoin, restart=restart),
         Schedule(linear=True),
@@ -81,22 +86,23 @@ def test_held_back_samples_join_only_after_the_turn(epochs, rejoin, restart):
     for epoch in range(epochs):
         batches, scales = plan.epoch(epoch)
         counts = torch.cat(batches).bincount().tolist()
-        assert counts == [1, 1, 1, *[epoch >= plan.turn] * 2, *[1] * 35]
-        assert (scales[-1] < 0.021) == (epoch + 1 in (epochs, restart * plan.turn))
-    assert 1 <= plan.turn <= max(epochs - 1, 1)
+        assert counts == [1, 1, 1, *[epoch >= plan.calibration_epoch] * 2, *[1] * 35]
+        assert (scales[-1] < 0.021) == (epoch + 1 in (epochs, restart * plan.calibration_epoch))
+    assert 1 <= plan.calibration_epoch <= max(epochs - 1, 1)
 
 
 CALIBRATED = {"calibration.share": 0.2, "label_smoothing": 0.2, "batch_size": 16}
 
 
 def test_calibration_uses_samples_not_yet_learned_and_never_the_test(digits, tmp_path, monkeypatch):
-    learned, used, step, calibrate = set(), [], Trainer.step, Learner.calibrate
+    learned, used, step, calibrate = set(), [], Trainer.step, fit._calibrate
+
+    def watched(trainer, dataset):
+        used.append((set(dataset.calibration_rows), set(learned)))
+        return calibrate(trainer, dataset)
+
     monkeypatch.setattr(Trainer, "step", lambda *a: learned.update(a[2].tolist()) or step(*a))
-    monkeypatch.setattr(
-        Learner,
-        "calibrate",
-        lambda s: used.append((set(s.held_back), set(learned))) or calibrate(s),
-    )
+    monkeypatch.setattr(fit, "_calibrate", watched)
     run = train(digits, tmp_path / "run", epochs=30, settings=CALIBRATED)
     ((held, before),) = used
     assert (len(held), held & before, len(learned)) == (12, set(), 60)

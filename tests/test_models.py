@@ -89,7 +89,7 @@ def test_both_methods_attach_without_changing_the_model_and_train(name):
     outcome.loss.backward()
 
     assert shapes.items() <= {k: v.shape for k, v in model.state_dict().items()}.items()
-    plain = plain[0] if isinstance(plain, tuple) else plain  # a committee's first member
+    plain = plain[0] if isinstance(plain, tuple) else plain  # an ensemble's first member
     assert_close(outcome.logits, plain[pairing], rtol=1e-4, atol=1e-5 * plain.abs().max().item())
     assert all(w.grad.isfinite().all() for w in model.parameters() if w.requires_grad)
 
@@ -106,7 +106,7 @@ def test_overlapping_pools_keep_the_last_row_of_an_odd_map():
     assert (last_map("compact-deep"), last_map("compact-fine")) == ((3, 3), (4, 4))
 
 
-def test_a_committee_answers_by_the_mean_of_members_that_each_get_a_loss():
+def test_a_ensemble_answers_by_the_mean_of_members_that_each_get_a_loss():
     model, images = twofold.create_model("compact-x2", 3), torch.randn(4, 3, 16, 16)
     objective = twofold.attach_(model, images, dpl=True, dpm=True)
     outcome = objective(images, torch.tensor([0, 1, 2, 0]))

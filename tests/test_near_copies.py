@@ -11,15 +11,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from scipy.signal import resample_poly
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 import twofold
 from twofold.data import near_copies
-from twofold.data.images import Framing
 from twofold.data.loading import load
-from twofold.data.sketches import PATTERN, SIZE
 from twofold.data.sources.any_source import read_table
+from twofold.media.image.modality import ImageInput
+from twofold.media.sketcher import PATTERN, SIZE
 
 from helpers import clutter, sample_digits, tone, train
 
@@ -135,10 +133,10 @@ def test_a_sketch_does_not_depend_on_the_input_size_or_on_streaming(tmp_path):
     for side in (30, 97, 200, 390, 1000):
         clutter(generator, (side + 11, side)).save(tmp_path / "a" / f"{side}.jpg")
     table = read_table(tmp_path)
-    expected = load(table, Framing(), memory=0).sketches
+    expected = load(table, ImageInput(), memory=0).sketches
     for side in (8, 64, 224):
         assert np.array_equal(
-            load(table, Framing(size=(side, side), channels=1)).sketches, expected
+            load(table, ImageInput(size=(side, side), channels=1)).sketches, expected
         )
 
 
@@ -148,14 +146,17 @@ def test_the_search_finds_what_comparing_every_pair_would(count):
     sketches = np.zeros((count, SIZE), np.int8)
     sketches[:, :PATTERN] = generator.normal(0, 25, (count, PATTERN))
     sketches[-100:, :PATTERN] = sketches[:100, :PATTERN] + generator.normal(0, 2, (100, PATTERN))
-    found = near_copies.find_originals(range(count), sketches, np.arange(count) % 2, "image")
+    found = near_copies.find_originals(
+        range(count), sketches, np.arange(count) % 2, ImageInput.sketcher
+    )
     assert found.tolist() == [*range(count - 100), *range(100)]
 
 
 @given(st.lists(st.tuples(st.integers(0, 29), st.integers(0, 29)), min_size=1, max_size=40))
-def test_sets_are_scipys_connected_components(links):
-    pairs = np.array(links).T
-    parts = connected_components(coo_array((np.ones(len(links)), pairs), (30, 30)), directed=False)[
-        1
-    ]
-    assert near_copies.connected(30, pairs).tolist() == [list(parts).index(part) for part in parts]
+def test_rows_that_a_chain_of_pairs_joins_are_one_set(links):
+    sets = {row: {row} for row in range(30)}
+    for first, second in links:
+        joined = sets[first] | sets[second]
+        sets |= dict.fromkeys(joined, joined)
+    found = near_copies.connected(30, np.array(links).T)
+    assert [set(np.flatnonzero(found == number)) for number in found] == list(sets.values())

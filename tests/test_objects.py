@@ -9,8 +9,8 @@ from torch.utils.data import Dataset, IterableDataset, Subset, TensorDataset
 from torchvision import datasets, transforms
 
 import twofold
-from twofold.data.sounds import Sound
 from twofold.data.sources.any_source import read_table
+from twofold.media.sound.modality import SoundInput
 
 from helpers import assert_same_weights, pixels_of, refused, sample_digits, tone, train
 
@@ -83,7 +83,7 @@ def test_waveforms_are_their_files(form, tmp_path):
         "hugging face": [{"audio": {"array": wave, "sampling_rate": 22_050}, "label": "a"}],
     }
     (sample,) = read_table(data[form]).samples
-    assert np.array_equal(Sound().decode(sample.item)[0], Sound().decode(tmp_path / "a.wav")[0])
+    assert np.array_equal(SoundInput().decode(sample.item), SoundInput().decode(tmp_path / "a.wav"))
     assert sample.label == "a"
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import twofold
-from twofold.training import run_folder
-from twofold.training.run_folder import RunFolder
+from twofold.runs import folder as run_folder
+from twofold.runs.folder import RunFolder
 
 import kills
 from helpers import assert_same_weights, refused, stopped_after, train, write_digits

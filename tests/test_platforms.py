@@ -14,13 +14,14 @@ from torch.nn.functional import affine_grid, grid_sample
 from torch.testing import assert_close
 
 import twofold
-from twofold.data import distortions
+from twofold.device import compilation, hardware
+from twofold.device.hardware import Hardware
+from twofold.media import augment
+from twofold.media.image.defaults import ImageDefaults
 from twofold.models.catalogue import ARCHITECTURES
-from twofold.recipes.auto import Choice
-from twofold.recipes.profile import Profile
-from twofold.training import compilation, hardware
-from twofold.training.feed import CachedFeed
-from twofold.training.hardware import Hardware
+from twofold.recipes.auto import AutoRecipe
+from twofold.recipes.duration import Counts
+from twofold.training.feed import StoredFeed
 
 from helpers import refused, train, weights, write_digits
 
@@ -80,21 +81,25 @@ def test_border_padding_is_made_without_asking_for_it(monkeypatch):
         assert padding_mode != "border"
         return grid_sample(*arguments, padding_mode=padding_mode, **options)
 
-    monkeypatch.setattr(distortions, "grid_sample", as_on_mps)
-    assert_close(distortions.warp(maps, matrix, offset, 0, "border"), expected)
+    monkeypatch.setattr(augment, "grid_sample", as_on_mps)
+    assert_close(augment.warp(maps, matrix, offset, 0, "border"), expected)
 
 
 def test_stored_features_reach_mps_in_the_plain_layout():
-    feed, stored = CachedFeed.__new__(CachedFeed), torch.rand(2, 3, 3, 8)
+    feed, stored = StoredFeed.__new__(StoredFeed), torch.rand(2, 3, 3, 8)
     feed.hardware = Hardware(torch.device("mps"), torch.float32)
     assert (maps := feed.inputs(stored, None)).is_contiguous()
     assert torch.equal(maps, stored.permute(0, 3, 1, 2))
 
 
 def test_auto_measures_a_model_that_cannot_be_built_on_the_meta_device():
-    photos = Profile("image", 100, 0, 20, height=300, width=300)
-    choice = Choice(photos, "normal", "torchvision/regnet_y_400mf", None, True, False, 2**31)
-    assert choice._cost((3, 224, 224)).macs == pytest.approx(0.402e9, rel=0.02)  # torchvision's
+    photos = ImageDefaults(height=300, width=300)
+    choice = AutoRecipe(
+        photos, Counts(100, 0, 20), "normal", "torchvision/regnet_y_400mf", None, True, False, 2**31
+    )
+    assert choice.backbone.cost((3, 224, 224)).macs == pytest.approx(
+        0.402e9, rel=0.02
+    )  # torchvision's
     assert replace(choice, pretrained=False).recipe().model == choice.model
 
 
@@ -108,15 +113,17 @@ def test_without_the_hub_the_error_comes_after_one_try_and_before_any_reading(
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
         monkeypatch.setattr(huggingface_hub, "hf_hub_url", lambda *_: tries.append(1) or address)
         monkeypatch.setattr("time.sleep", pytest.fail)
-        monkeypatch.setattr("twofold.commands.run_data.load", pytest.fail)
+        monkeypatch.setattr("twofold.recipes.resolve.load", pytest.fail)
         with refused("cannot get the weights of timm/resnet18.*--no-pretrained"):
             train(digits, tmp_path / "run", model="timm/resnet18")
     assert tries == [1]
 
 
 def test_a_model_that_takes_only_some_sizes_gets_its_own():
-    photos = Profile("image", 100, 0, 20, height=300, width=400)
-    choice = Choice(photos, "quick", "timm/haloregnetz_b", None, True, False, 2**31)
+    photos = ImageDefaults(height=300, width=400)
+    choice = AutoRecipe(
+        photos, Counts(100, 0, 20), "quick", "timm/haloregnetz_b", None, True, False, 2**31
+    )
     assert choice.recipe().input.size == (224, 224)
 
 

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import twofold
-from twofold.training.ranks import Ranks
+from twofold.device.ranks import Ranks
 
 from helpers import assert_same_weights
 

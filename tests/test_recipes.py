@@ -3,12 +3,10 @@ import torch
 from scipy import stats
 
 from twofold import load_recipe
-from twofold.commands.build import build_objective
-from twofold.commands.settle import settle_recipe
 from twofold.data.sources.any_source import read_table
 from twofold.recipes.files import BUILT_IN, recipe_text, to_toml, with_settings
 
-from helpers import refused
+from helpers import completed, network_of, refused
 
 # Optimizer, batch, epochs, rate, drops, factor, weight decay.
 PAPERS = {
@@ -104,9 +102,9 @@ def test_a_file_saved_by_notepad_is_the_same_recipe(tmp_path):
 
 def test_the_dpl_papers_recipe_starts_scales_uniformly_and_then_needs_no_clipping(digits):
     table, small = read_table(digits), {"model": "cifar-preact18", "input.size": [8, 8]}
-    recipe = settle_recipe("dpl-cifar", small, table)
-    model = build_objective(recipe, 3)[0].model
+    recipe = completed("dpl-cifar", table, **small)
+    model = network_of(recipe, 3)[0].classifier.backbone
     scales = torch.cat([m.weight for m in model.modules() if isinstance(m, torch.nn.BatchNorm2d)])
     assert stats.kstest(scales.detach(), "uniform").pvalue > 0.01
     assert recipe.optimizer.clip_norm is None
-    assert settle_recipe("dpl-cifar", small | {"init": "default"}, table).optimizer.clip_norm == 5
+    assert completed("dpl-cifar", table, **small, init="default").optimizer.clip_norm == 5

@@ -13,7 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch import nn
 
 import twofold
-from twofold.classifier.insight import heat_maps
+from twofold.classifier.explain import heat_maps
 
 from helpers import assert_same_weights, refused, sample_digits, train, write_digits
 

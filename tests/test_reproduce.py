@@ -7,18 +7,17 @@ from pathlib import Path
 import pytest
 
 import twofold
-from twofold.commands.settle import settle_recipe
 from twofold.data.table import Table
 from twofold.studies import papers
 from twofold.studies.papers import TITLES, rows_of
 
-from helpers import refused, write_digits, write_tones
+from helpers import completed, refused, write_digits, write_tones
 
 
 def recipe_of(table, name):
     (row,) = (row for row in rows_of(table) if row.name == name)
     kind = "sound" if row.dataset == "SpeechCommands" else "image"
-    return settle_recipe(row.recipe, row.settings, Table(kind, []))
+    return completed(row.recipe, Table(kind, []), **row.settings)
 
 
 def test_every_published_value_stands_once_and_every_row_has_a_recipe_of_its_own():

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import twofold
-from twofold.training import checkpoint
+from twofold.runs import checkpoint
 from twofold.training.loop import Trainer
 
 import kills

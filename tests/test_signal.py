@@ -1,6 +1,5 @@
 """Signal that a default could throw away: deep pixels, a TIFF's planes, colour and frequency."""
 
-from dataclasses import replace
 from functools import partial
 
 import imagecodecs
@@ -12,13 +11,13 @@ import torch
 from PIL import Image, ImageDraw
 
 import twofold
-from twofold.data.images import Framing
-from twofold.data.mirroring import judge_mirroring
 from twofold.data.sources.any_source import read_table
-from twofold.data.splits import Selection
-from twofold.data.store import decode_each
-from twofold.recipes.auto import Choice
-from twofold.recipes.profile import find_levels, profile
+from twofold.media import MODALITIES
+from twofold.media.image.mirroring import judge_mirroring
+from twofold.media.image.modality import ImageInput
+from twofold.media.store import decode_each
+from twofold.recipes.auto import AutoRecipe
+from twofold.recipes.duration import Counts
 
 from helpers import clutter, refused, store_of, tone, train
 
@@ -26,8 +25,17 @@ PLANES = np.random.default_rng(0).integers(0, 256, (5, 6, 10), dtype=np.uint8)
 RGB = PLANES[:3].transpose(1, 2, 0)
 
 
+def find_levels(table):
+    return ImageInput().for_data(table.training_examples()).levels
+
+
+def defaults_for(data):
+    table = read_table(data)
+    return MODALITIES[table.kind]().defaults(table.training_examples())
+
+
 def decoded(path, **settings):
-    (found,) = decode_each([path], Framing(size=(6, 10), channels=3, **settings))
+    (found,) = decode_each([path], ImageInput(size=(6, 10), channels=3, **settings))
     return found
 
 
@@ -119,22 +127,22 @@ def test_a_narrow_range_gets_one_scale_that_keeps_the_classes_apart(suffix, make
         (tmp_path / "ab"[n % 2]).mkdir(exist_ok=True)
         imagecodecs.imwrite(tmp_path / "ab"[n % 2] / f"{n}.{suffix}", values)
     table = read_table(tmp_path if suffix else (arrays, list("ab") * 4))
-    framing = Framing(size=(28, 28), channels=3, levels=find_levels(table, Framing()))
+    modality = ImageInput(size=(28, 28), channels=3, levels=find_levels(table))
     shades = {"a": [], "b": []}
     for sample in table.samples:
-        shades[sample.label].append(np.median(framing.decode(sample.item)[0][..., 0]))
+        shades[sample.label].append(np.median(modality.decode(sample.item)[..., 0]))
     assert min(shades["b"]) - max(shades["a"]) > 40
 
 
 def test_one_dark_frame_does_not_set_the_scale():
     arrays = [thermal(n, 29_500 if n else 3000).astype(np.uint16) for n in range(20)]
-    ((low, high),) = find_levels(read_table((arrays, list("ab") * 10)), Framing())
+    ((low, high),) = find_levels(read_table((arrays, list("ab") * 10)))
     assert 29_400 < low < high < 29_700
 
 
 def test_pictures_that_use_their_range_keep_it():
-    assert find_levels(read_table((DEEP, list("aabbb"))), Framing()) is None
-    assert find_levels(read_table((PLANES // 50, list("aabbb"))), Framing()) is None
+    assert find_levels(read_table((DEEP, list("aabbb")))) is None
+    assert find_levels(read_table((PLANES // 50, list("aabbb")))) is None
 
 
 def test_the_run_and_the_export_keep_the_scale(tmp_path):
@@ -157,9 +165,9 @@ def test_the_run_and_the_export_keep_the_scale(tmp_path):
 
 def test_colour_in_a_rare_class_is_kept():
     pixels, labels = np.zeros((2000, 4, 4, 3), np.uint8), ["grey"] * 2000
-    assert profile(read_table((pixels, labels)), Selection()).is_grey
+    assert defaults_for((pixels, labels)).is_grey
     pixels[1001:1004, 0, 0, 1], labels[1001:1004] = 99, ["green"] * 3
-    assert not profile(read_table((pixels, labels)), Selection()).is_grey
+    assert not defaults_for((pixels, labels)).is_grey
 
 
 def arrows_on_clutter(count):
@@ -174,7 +182,7 @@ def arrows_on_clutter(count):
 
 @pytest.mark.parametrize("count", [24, 240])
 def test_small_arrows_on_clutter_are_not_mirrored(count):
-    store = store_of(arrows_on_clutter(count), Framing(size=(32, 32), channels=3))
+    store = store_of(arrows_on_clutter(count), ImageInput(size=(32, 32), channels=3))
     assert judge_mirroring(store, torch.arange(count) % 2) == (False, True)
     assert judge_mirroring(store, torch.arange(count) // 2 % 2) == (False, False)
 
@@ -192,8 +200,10 @@ def chosen_sound(pitches, rate, seconds, others=(), louder=0):
     pitches = [*pitches, *others] * 4
     waves = [tone(hertz, seconds, rate) / 5 + tone(louder, seconds, rate) for hertz in pitches]
     waves = [wave + generator.normal(0, 0.01, len(wave)) for wave in waves]
-    data = profile(read_table((waves, rate, pitches)), Selection())
-    return Choice(replace(data, count=80), "normal", None, None, True, False, 2**31).recipe().sound
+    data = defaults_for((waves, rate, pitches))
+    return (
+        AutoRecipe(data, Counts(80, 0, 20), "normal", None, None, True, False, 2**31).recipe().sound
+    )
 
 
 @pytest.mark.parametrize(

@@ -23,8 +23,8 @@ def table_of(labels, groups=None, split="train"):
 def split(table, seed=0, prints=None, **selection):
     selection = Selection(**selection)
     table = wanted(table, selection, seed)
-    prints = prints or range(len(table.samples))
-    return choose_splits(table, prints, prints, selection, seed)
+    hashes = prints or range(len(table.samples))
+    return choose_splits(table, hashes, hashes, selection, seed)
 
 
 def items(table, name):
@@ -73,12 +73,12 @@ def test_validation_comes_out_of_a_subset():
 def test_copies_and_groups_stay_on_one_side_and_every_class_is_trained_on(
     rows, per_class, validation, seed
 ):
-    labels, groups, prints = zip(("a", "", -1), ("b", "", -2), *rows, strict=True)
+    labels, groups, hashes = zip(("a", "", -1), ("b", "", -2), *rows, strict=True)
     chosen = split(
-        table_of(labels, groups), seed, prints, per_class=per_class, validation=validation
+        table_of(labels, groups), seed, hashes, per_class=per_class, validation=validation
     )
     sides = defaultdict(set)
-    for sample, fingerprint in zip(chosen.samples, prints, strict=True):
+    for sample, fingerprint in zip(chosen.samples, hashes, strict=True):
         for tie in {fingerprint, sample.group} - {""}:
             sides[tie] |= {sample.split} - {"unused"}
     assert all(len(side) <= 1 for side in sides.values())
@@ -153,6 +153,6 @@ def test_by_content_a_split_survives_mended_labels_and_new_names(seed, grouped):
 
 def test_by_content_a_subset_is_not_filled_with_copies():
     table = Table("image", [Sample(n, "ab"[n % 2]) for n in range(600)])
-    prints = [n % 200 for n in range(600)]
-    chosen = choose_splits(table, prints, prints, Selection(per_class=30, by_content=True), 0)
-    assert len({prints[row] for row in chosen.rows("train")}) > 48  # 54 by chance, and 20 at worst
+    hashes = [n % 200 for n in range(600)]
+    chosen = choose_splits(table, hashes, hashes, Selection(per_class=30, by_content=True), 0)
+    assert len({hashes[row] for row in chosen.rows("train")}) > 48  # 54 by chance, and 20 at worst

@@ -12,47 +12,92 @@ from timm.optim.muon import zeropower_via_newtonschulz
 from torch import nn
 from torch.nn.functional import cross_entropy, one_hot
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 from torchvision.transforms import functional as reference
 
 import twofold
-from twofold.data import distortions
+from twofold.media.image import preprocessor
+from twofold.methods.attach import find_sites, insert_
 from twofold.methods.criterion import BalancedCrossEntropy
-from twofold.methods.front import Front, find_front
+from twofold.methods.front import Back, Front, find_front
 from twofold.methods.probe import probe
 from twofold.models.compact import Whitening
 from twofold.recipes.recipe import Optimizer
+from twofold.tasks.classes import Classes
 from twofold.training.average import Average
-from twofold.training.head import fit_head_
 from twofold.training.optimizers import create_optimizer
 
 from helpers import assert_same_weights, gradients, refused, stopped_after, weights
 
 
-@pytest.mark.parametrize("name", ["resnet18", "convnext_atto", "efficientnet_b0"])
+@pytest.mark.parametrize(
+    "name", ["resnet18", "convnext_atto", "efficientnet_b0", "test_vit", "densenet121"]
+)
 def test_the_back_on_stored_outputs_has_the_whole_models_gradients(name):
     images, labels = torch.randn(4, 3, 160, 160), torch.tensor([0, 1, 2, 1])
     model = timm.create_model(name, num_classes=3)
     trace = probe(model, images)
-    front = Front(model, trace, find_front(trace, 0.2))
-    objective = twofold.attach_(model, images, dpl={"cut": front.name})
-    front.freeze_()
-    assert front.can_be_skipped()
+    cut = find_front(trace, 0.2)
+    attached = insert_(trace, find_sites(trace, twofold.DPL(cut=cut), None), "preserve")
+    front, back = Front(trace, cut), Back(trace, cut)
+    assert back.matches_model()
     model.train()
     front.eval()
     before, found = copy.deepcopy(model.state_dict()), []
-    for inputs, objective.run in [(images, None), (front.outputs(images), front.resume)]:
+    for inputs, module in [(images, model), (back.run_front(images), back)]:
         model.zero_grad()
+        objective = twofold.Objective(module, attached, cross_entropy)
         objective(inputs, labels, twofold.Mix(0.3, torch.tensor([1, 2, 3, 0]))).loss.backward()
         found.append({k: v for k, v in gradients(model).items() if v is not None})
     assert_close(*found)
+    assert list(found[0]) == [key for key, w in model.named_parameters() if w.requires_grad]
     assert 0 < len(found[0]) < len(list(model.parameters()))
     first = list(before)[:5]  # with its BatchNorm's statistics
     assert all(torch.equal(before[key], model.state_dict()[key]) for key in first)
 
 
-def test_a_model_that_takes_no_empty_batch_runs_its_front_at_every_step(fine_tune, tmp_path):
-    tune = fine_tune(tmp_path, {"input.size": [160, 160]}, model="timm/test_vit").recipe.tune
-    assert (tune.frozen, tune.views) == ("blocks.4", 0)
+@pytest.mark.parametrize("name", ["resnet18", "test_vit"])
+def test_each_part_does_only_its_own_arithmetic(name):
+    images, model = torch.randn(2, 3, 160, 160), timm.create_model(name).eval()
+    trace = probe(model, images)
+    back = Back(trace, find_front(trace, 0.2))
+
+    def work(function, inputs):
+        with FlopCounterMode(display=False) as counter:
+            function(inputs)
+        return counter.get_total_flops()
+
+    in_front, behind = work(back.run_front, images), work(back, back.run_front(images))
+    assert in_front + behind == work(model, images)
+    assert 0 < behind < in_front / 2
+
+
+STILL = {f"augment.{key}": 0 for key in ("shift", "rotate", "zoom", "colour")}
+STILL |= {"precision": "float32", "optimizer.name": "sgd"}
+
+
+def test_a_vision_transformer_trains_on_stored_outputs(fine_tune, tmp_path):
+    run = fine_tune(tmp_path, {"input.size": [160, 160]}, model="timm/test_vit")
+    assert (run.recipe.tune.frozen, run.recipe.tune.views) == ("blocks.4", 4)
+    assert run.history[-1]["loss"] < run.history[0]["loss"]
+
+
+class Masked(nn.Module):
+    """Its back reads the input again, through a mask that has no gradient."""
+
+    def __init__(self, classes):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(1, 8, 3, padding=1), nn.Conv2d(8, 8, 3, padding=1)
+        self.head = nn.Linear(8, classes)
+
+    def forward(self, images):
+        return self.head((self.second(self.first(images)).relu() * (images > 0)).mean((2, 3)))
+
+
+def test_a_front_that_cannot_be_skipped_runs_at_every_step(fine_tune, tmp_path):
+    settings, options = STILL | {"tune.frozen": "first"}, {"model": Masked, "pretrained": True}
+    runs = [fine_tune(tmp_path / f"{n}", settings | {"tune.views": n}, **options) for n in (0, 1)]
+    assert_close(*(weights(run.out) for run in runs), rtol=0, atol=1e-4)
 
 
 def test_the_front_ends_where_the_share_says():
@@ -86,9 +131,7 @@ def test_fine_tuning_learns_resumes_and_spills_to_disk_alike(fine_tune, digits, 
 
 
 def test_a_stored_front_trains_as_one_that_runs_at_every_step(fine_tune, tmp_path):
-    still = {f"augment.{key}": 0 for key in ("shift", "rotate", "zoom", "colour")}
-    still |= {"precision": "float32", "optimizer.name": "sgd"}
-    runs = [fine_tune(tmp_path / f"{n}", still | {"tune.views": n}).out for n in (0, 1)]
+    runs = [fine_tune(tmp_path / f"{n}", STILL | {"tune.views": n}).out for n in (0, 1)]
     assert_close(*map(weights, runs), rtol=0, atol=1e-3)
 
 
@@ -110,15 +153,15 @@ def test_weights_that_cannot_be_downloaded_name_the_way_out(digits, tmp_path, mo
 
 def test_the_head_is_a_ridge_fit_in_which_classes_weigh_the_same():
     labels = torch.tensor([0] * 30 + [1] * 5 + [2] * 10)
-    features, model = torch.randn(45, 6) + one_hot(labels, 6), nn.Linear(6, 3)
-    fit_head_(model, model, features.split(7), labels)
+    features = (torch.randn(45, 6) + one_hot(labels, 6)).double()
+    weight, bias, _ = Classes.of("abc").fit_linear(features, labels)
     root = np.sqrt(15 / labels.bincount()[labels].numpy())[:, None]
     x = features.double().numpy()
     x = x - np.average(x, 0, root[:, 0] ** 2)
     penalty = np.sqrt(0.5) * np.linalg.norm(x, axis=1).mean() * np.eye(6)
     targets = np.vstack([root * one_hot(labels).numpy(), np.zeros((6, 3))])
     solution = np.linalg.lstsq(np.vstack([root * x, penalty]), targets, rcond=None)[0]
-    assert model(features).detach().numpy() == pytest.approx(
+    assert (features @ weight.T + bias).numpy() == pytest.approx(
         x @ solution * (1 + np.log(27)), abs=1e-4
     )
 
@@ -187,14 +230,14 @@ def test_balance_is_cross_entropy_on_even_classes_and_undoes_uneven_ones(smoothi
 
 def test_a_shift_is_by_whole_pixels_and_a_turn_is_torchvisions_on_an_oblong(monkeypatch):
     images = torch.rand(50, 1, 12, 20)
-    shifted = distortions.move(images, 0.1, 0, 0, 0)[..., 1:-1, 2:-2]
+    shifted = preprocessor.move(images, 0.1, 0, 0, 0)[..., 1:-1, 2:-2]
     options = images.unfold(2, 10, 1).unfold(3, 16, 1).flatten(2, 3)
     assert ((options - shifted[:, :, None]).abs().amax((3, 4)).amin(2) < 1e-4).all()
     draws = iter([torch.ones(50, 1), *[torch.zeros(50, 1)] * 3])
-    monkeypatch.setattr(distortions, "sometimes", lambda *_: next(draws))
+    monkeypatch.setattr(preprocessor, "sometimes", lambda *_: next(draws))
     expected = reference.rotate(images, 20, reference.InterpolationMode.BILINEAR)
     inner = ..., slice(3, -3), slice(5, -5)
-    assert_close(distortions.move(images, 0, 20, 0, 0)[inner], expected[inner], rtol=0, atol=1e-4)
+    assert_close(preprocessor.move(images, 0, 20, 0, 0)[inner], expected[inner], rtol=0, atol=1e-4)
 
 
 def test_dpl_mixes_its_share_of_steps():
@@ -204,8 +247,8 @@ def test_dpl_mixes_its_share_of_steps():
 
 def test_the_heads_logits_for_a_sample_are_those_of_a_fit_without_it():
     labels = torch.arange(90) % 3
-    features, model = torch.randn(90, 40) + one_hot(labels, 40), nn.Linear(40, 3)
-    found = fit_head_(model, model, [features], labels)
+    features = torch.randn(90, 40) + one_hot(labels, 40)
+    *_, found = Classes.of("abc").fit_linear(features.double(), labels)
     x = (features - features.mean(0)).double().numpy()
     ridge = Ridge(0.5 * np.linalg.norm(x, axis=1).mean() ** 2, fit_intercept=False)
     expected = cross_val_predict(ridge, x, one_hot(labels).numpy() - 1 / 3, cv=LeaveOneOut())

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from twofold import functional as functional
     from twofold.classifier.classifier import Classifier as Classifier
-    from twofold.classifier.classifier import load as load
     from twofold.commands.compare import compare as compare
     from twofold.commands.decisions import decisions as decisions
     from twofold.commands.demo import demo as demo
+    from twofold.commands.evaluate import evaluate as evaluate
     from twofold.commands.export import export as export
     from twofold.commands.inspect import inspect as inspect
     from twofold.commands.models import list_models as list_models
+    from twofold.commands.predict import load as load
+    from twofold.commands.predict import predict as predict
     from twofold.commands.reproduce import paper_table as paper_table
     from twofold.commands.reproduce import reproduce as reproduce
-    from twofold.commands.score import evaluate as evaluate
-    from twofold.commands.score import predict as predict
     from twofold.commands.train import train as train
     from twofold.errors import TwofoldError as TwofoldError
     from twofold.methods.attach import attach_ as attach_
@@ -44,14 +44,14 @@ _HOMES = {
     "create_model": "models.catalogue",
     "decisions": "commands.decisions",
     "demo": "commands.demo",
-    "evaluate": "commands.score",
+    "evaluate": "commands.evaluate",
     "export": "commands.export",
     "inspect": "commands.inspect",
     "list_models": "commands.models",
-    "load": "classifier.classifier",
+    "load": "commands.predict",
     "load_recipe": "recipes.files",
     "paper_table": "commands.reproduce",
-    "predict": "commands.score",
+    "predict": "commands.predict",
     "reproduce": "commands.reproduce",
     "train": "commands.train",
 }

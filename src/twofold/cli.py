@@ -15,6 +15,7 @@ from typer import Argument, Option
 
 import twofold
 from twofold import options as o
+from twofold.device.heap import keep_freed_memory
 from twofold.errors import InputError, TwofoldError
 from twofold.output import json_line, print_predictions, print_table, saved_in
 from twofold.signals import leave
@@ -275,6 +276,7 @@ def main() -> None:
             stream.reconfigure(
                 encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
             )
+    keep_freed_memory()
     before = signal.signal(signal.SIGTERM, leave)
     try:
         app(prog_name="twofold")

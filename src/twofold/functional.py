@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from twofold.precision import at_least_float32, without_autocast
+from twofold.private_torch import assert_on_device
 
 __all__ = ["balance_loss", "consistent_loss", "dual_loss", "explicit_loss", "mix"]
 
@@ -31,7 +32,7 @@ def mix(features: Tensor, lam: Tensor | float, pairing: Tensor) -> Tensor:
     in_order, inverse = pairing.sort()
     if not pairing.is_mps:  # which cannot check without waiting
         is_permutation = (in_order == torch.arange(features.shape[0], device=pairing.device)).all()
-        torch._assert_async(is_permutation, "the pairing must be a permutation of the batch")
+        assert_on_device(is_permutation, "the pairing must be a permutation of the batch")
     if not isinstance(lam, Tensor):
         lam = torch.tensor(lam, dtype=torch.float64)
     return _Mix.apply(features, lam, pairing, inverse)

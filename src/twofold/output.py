@@ -14,7 +14,7 @@ _FORMULA = re.compile(r"(?![-+]?[\d.]+(?:e[-+]?\d+)?\Z)\s*[-+=@]")
 
 
 class Shown:
-    """A result that a notebook shows as it prints."""
+    """A result that a notebook shows as it hashes."""
 
     def _repr_pretty_(self, printer: Any, _: bool) -> None:
         printer.text(str(self))
@@ -47,7 +47,7 @@ def print_predictions(predictions: Iterable[Any], as_json: bool, top: int | None
 
 
 def saved_in(out: Path, has_report: bool) -> str:
-    return f"saved in {out}" + f"; open {out / 'report.html'}" * has_report
+    return f"saved in {out}; open {out / 'report.html'}" if has_report else f"saved in {out}"
 
 
 def percent(share: float | None) -> str:

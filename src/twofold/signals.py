@@ -4,50 +4,37 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import NoReturn
 
 
-class _Deferral:
-    """One for the process, since runs that take turns enter and leave it in any order."""
+@contextmanager
+def signals_deferred() -> Iterator[list[int]]:
+    """A signal in this block joins the list that it gives, and takes effect when the block ends.
+    A second Ctrl-C takes effect at once. A program's own handlers are left alone."""
+    received: list[int] = []
 
-    def __init__(self) -> None:
-        self.received: int | None = None
-        self._holders = 0
-        self._before: dict[int, Any] = {}
+    def note(number: int, _: object) -> None:
+        if number == signal.SIGINT and number in received:  # schedulers may send SIGTERM twice
+            leave(number)
+        received.append(number)
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        """A signal in this block sets `received`, and takes effect when the block ends.
-        A second Ctrl-C takes effect at once. A program's own handlers are left alone."""
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        self._holders += 1
+    before = {}
+    if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):
             if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler, leave):
-                self._before[number] = signal.signal(number, self._note)
-        try:
-            yield
-        except RuntimeError:  # a rank that stopped first looks like a lost one
-            if not self.received:
-                raise
-        finally:
-            self._holders -= 1
-            received, self.received = self.received, None
-            while self._before and not self._holders:
-                signal.signal(*self._before.popitem())
-        if received:
-            leave(received)
-
-    def _note(self, number: int, _: object) -> None:
-        if self.received == number == signal.SIGINT:  # schedulers may send SIGTERM twice
-            leave(number)
-        self.received = number
+                before[number] = signal.signal(number, note)
+    try:
+        yield received
+    except RuntimeError:  # a rank that stopped first looks like a lost one
+        if not received:
+            raise
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if received:
+        leave(received[-1])
 
 
 def leave(number: int, _: object = None) -> NoReturn:
     """End as the signal asks, by an exception, so that locks and files are put in order."""
     raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
-
-
-DEFERRAL = _Deferral()

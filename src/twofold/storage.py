@@ -17,8 +17,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from twofold.errors import InputError, WriteError, describe_unknown
+from twofold.errors import InputError, WriteError, describe_unknown, require
 from twofold.output import csv_text
+from twofold.paths import as_path
 
 Settings = TypeVar("Settings")
 
@@ -72,21 +73,26 @@ def write_whole(path: Path, content: bytes) -> None:
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        kept = "; the one saved before is intact" * path.is_file()
+        kept = "; the one saved before is intact" if path.is_file() else ""
         raise WriteError(f"cannot write {path}: {error.strerror}{kept}") from error
     finally:
         with suppress(OSError):
             partial.unlink()
 
 
-def require_free(path: Path, overwrite: bool) -> None:
+def free_path(file: object, suffix: str, overwrite: bool) -> Path:
     """Refuse, before any work, a file that cannot be written or that would replace another."""
+    path = as_path(file, "file")
+    require(
+        path.suffix.lower() == suffix, "the file's name", str(path), f"one that ends in {suffix}"
+    )
     if not path.parent.is_dir():
         raise InputError(f"there is no folder {path.parent}")
     if path.is_dir():
         raise InputError(f"{path} is a folder")
     if os.path.lexists(path) and not overwrite:
         raise InputError(f"{path} already exists; use --overwrite to replace it, or another name")
+    return path
 
 
 def partial_of(path: Path) -> Path:

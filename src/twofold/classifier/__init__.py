@@ -1,1 +1,1 @@
-"""A trained model: saving, loading, predicting and scoring."""
+"""A trained model: predicting, scoring, explaining and exporting."""

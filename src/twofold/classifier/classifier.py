@@ -11,20 +11,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from twofold.classifier.calibration import tempered
 from twofold.classifier.description import Description, Temperature
 from twofold.console import say
-from twofold.data.batches import ImageBatcher
+from twofold.data.dataset import Split
 from twofold.data.inputs import each_input
-from twofold.data.sound_batches import SoundBatcher
-from twofold.data.store import decode_each
-from twofold.errors import InputError, listing, require
+from twofold.device.hardware import Hardware
+from twofold.errors import listing, require
+from twofold.media.items import Unreadable
+from twofold.media.modality import Array, Preprocessor
+from twofold.media.store import decode_each
 from twofold.methods.outputs import all_logits
-from twofold.models.layers import chain
-from twofold.paths import StrPath
-from twofold.storage import FORMAT_VERSION, from_plain, to_plain, write_json, write_tensors
-from twofold.training.hardware import Hardware
-from twofold.training.run_folder import RunFolder
+from twofold.tasks.score import Answers, Evaluation
+from twofold.tasks.task import Probabilities, Values
 
 UNSURE = "unsure"
 LEAD_FOR_A_LABEL, LEAD_FOR_A_PROBABILITY = 0.04, 0.9
@@ -48,17 +46,24 @@ class Classifier:
     A sound model takes `(batch, samples)` waveforms, and has a `front_end` and a `backbone`.
     """
 
-    def __init__(self, backbone: nn.Module, description: Description, hardware: Hardware) -> None:
-        self.model = self.backbone = backbone
+    def __init__(
+        self,
+        backbone: nn.Module,
+        preprocessor: Preprocessor,
+        description: Description,
+        hardware: Hardware,
+    ) -> None:
+        self.backbone, self.preprocessor = backbone, preprocessor
         self.description, self.hardware = description, hardware
-        self.classes, self.decoder = list(description.classes), description.decoder
-        self.batcher: ImageBatcher | SoundBatcher
-        if description.preprocessing:
-            self.batcher = ImageBatcher(description.preprocessing, hardware.device)
-        elif description.sound:
-            self.batcher = SoundBatcher(description.sound.build_front_end())
-            self.model = chain(front_end=self.batcher.front_end, backbone=backbone)
-        hardware.place_(self.model)
+        self.modality, self.task = preprocessor.modality, description.build_task()
+        self.model, self.classes = preprocessor.public_model(backbone), list(description.classes)
+        hardware.place_(backbone)
+        hardware.place_(preprocessor)
+
+    def calibrated(self, temperature: Temperature | None) -> "Classifier":
+        """The same network, with this temperature."""
+        description = replace(self.description, temperature=temperature)
+        return Classifier(self.backbone, self.preprocessor, description, self.hardware)
 
     def __repr__(self) -> str:
         return f"<Classifier: {self.description.architecture}, of {listing(self.classes)}>"
@@ -90,95 +95,94 @@ class Classifier:
         """As `predict`, with results as they come and memory that does not grow."""
         require(top is None or top > 0, "top", top, "above 0")
         require(0 <= min_confidence <= 1, "min_confidence", min_confidence, "from 0 to 1")
-        items, names = tee(each_input(inputs, self.decoder, rate))
+        items, names = tee(each_input(inputs, self.modality, rate))
         waiting: deque[Prediction] = deque()
 
-        def arrays() -> Iterator[Any]:
-            decoded = decode_each(items, self.decoder, self.hardware.ahead)
+        def arrays() -> Iterator[Array]:
+            decoded = decode_each(items, self.modality, self.hardware.ahead)
             for array, name in zip(decoded, map(str, names), strict=True):
-                error = array if isinstance(array, str) else None
+                error = str(array) if isinstance(array, Unreadable) else None
                 waiting.append(Prediction(name, None, None, {}, error))
                 if error is None:
                     yield array
                 else:
                     say(f"Cannot read {name}: {error}")
 
-        with self.hardware.tuned():
-            for scores in self.probabilities(arrays(), lead=LEAD_FOR_A_PROBABILITY):
-                while (blank := waiting.popleft()).error is not None:
-                    yield blank
-                best = int(scores.argmax())
-                label = self.classes[best] if scores[best] >= min_confidence else UNSURE
-                kept = (-scores).argsort(kind="stable")[:top] if top else range(len(scores))
-                by_name = {self.classes[number]: float(scores[number]) for number in kept}
-                yield Prediction(blank.path, label, float(scores[best]), by_name)
+        for scores in self.probabilities(arrays(), lead=LEAD_FOR_A_PROBABILITY):
+            while (blank := waiting.popleft()).error is not None:
+                yield blank
+            label, confidence = self.task.decide(scores)
+            kept = (-scores).argsort(kind="stable")[:top] if top else range(len(scores))
+            by_name = {self.classes[number]: float(scores[number]) for number in kept}
+            label = label if confidence >= min_confidence else UNSURE
+            yield Prediction(blank.path, label, confidence, by_name)
         yield from waiting
 
+    def evaluate(self, split: Split, advance: Callable[[int], None] | None = None) -> Evaluation:
+        """`advance` is told of each sample that is done."""
+
+        def answer(probabilities: Probabilities, target: Any) -> Any:
+            if advance:
+                advance(1)
+            return self.task.answer(probabilities, target)
+
+        answers = Answers.of(self.map_probabilities(split, answer))
+        return Evaluation(self.task.score(answers, **split.remarks), answers)
+
+    def map_probabilities(
+        self, split: Split, function: Callable[[Probabilities, Any], Any]
+    ) -> list[Any]:
+        """The function of each sample's probabilities and target. Each rank does a part."""
+        ranks = self.hardware.ranks
+        ours = split.subset(ranks.part(len(split)))
+        found = self.probabilities(ours.store.arrays(self.hardware.ahead))
+        parts = ranks.gather(list(map(function, found, ours.targets.tolist())), soon=True)
+        return [row for part in parts for row in part]
+
     def probabilities(
-        self, arrays: Iterable[Any], *, calibrated: bool = True, lead: float = LEAD_FOR_A_LABEL
-    ) -> Iterator[NDArray[np.float32]]:
+        self, arrays: Iterable[Array], *, lead: float = LEAD_FOR_A_LABEL
+    ) -> Iterator[Probabilities]:
         """For each decoded sample, the weighted mean over its views of each class's probability.
 
-        On a CPU, a sample whose best class leads by less than `lead` is done again in float32.
+        On a CPU, a sample whose answer leads by less than `lead` is done again in float32.
         """
-        temperature, model = self.description.temperature if calibrated else None, self.model.eval()
-        exact = replace(self.hardware, dtype=torch.float32)
+        model, exact = self.backbone.eval(), self.hardware.at("float32")
         looks_twice = exact != self.hardware and exact.device.type == "cpu"
         run, run_exactly = self.hardware.for_inference(model), exact.for_inference(model)
         rest = iter(arrays)
         while some := list(islice(rest, self.batch_size)):
-            scores = self._averaged(some, run, temperature)
-            unsure = np.flatnonzero(np.ptp(np.sort(scores)[:, -2:], axis=1) < lead)
+            scores = self._averaged(some, run)
+            unsure = np.flatnonzero(self.task.leads(scores) < lead)
             if looks_twice and len(unsure):
-                scores[unsure] = self._averaged([some[n] for n in unsure], run_exactly, temperature)
+                scores[unsure] = self._averaged([some[n] for n in unsure], run_exactly)
             yield from scores
 
     @property
     def batch_size(self) -> int:
-        return self.hardware.batch_for(self.decoder.input_shape)
+        return self.hardware.batch_for(self.modality.input_shape)
 
-    def _averaged(
-        self, arrays: list[Any], run: Callable[[Tensor], Any], temperature: Temperature | None
-    ) -> NDArray[np.float32]:
-        views = ((n, *view) for n, array in enumerate(arrays) for view in self.decoder.views(array))
-        totals = np.zeros((len(arrays), len(self.classes)), np.float32)
-        while batch := list(islice(views, self.batch_size)):
-            owners, samples, weights = zip(*batch, strict=True)
-            scores = self._forward(run, np.stack(samples))
-            np.add.at(totals, list(owners), scores * np.array(weights, np.float32)[:, None])
-        return tempered(totals / totals.sum(1)[:, None], temperature.value if temperature else 1)
+    def backbone_inputs(self, views: NDArray[Any]) -> Tensor:
+        inputs = self.preprocessor(self.hardware.send(torch.from_numpy(views)))
+        return inputs.contiguous(memory_format=self.hardware.layout)
 
-    def backbone_inputs(self, samples: NDArray[Any]) -> Tensor:
-        """From a batch of views to what the backbone takes."""
-        inputs = self._inputs(samples)
-        return self.batcher.front_end(inputs) if isinstance(self.batcher, SoundBatcher) else inputs
-
-    def _inputs(self, samples: NDArray[Any]) -> Tensor:
-        inputs = self.batcher.inputs(self.hardware.send(torch.from_numpy(samples)))
-        return inputs.contiguous(memory_format=self.hardware.layout) if inputs.ndim == 4 else inputs
-
-    def _forward(self, run: Callable[[Tensor], Any], samples: NDArray[Any]) -> NDArray[np.float32]:
-        return all_logits(run(self._inputs(samples)))[0].float().softmax(-1).cpu().numpy()
-
-    def save(self, folder: RunFolder) -> None:
-        write_tensors(
-            folder.weights, self.backbone.state_dict(), {"format_version": FORMAT_VERSION}
+    def tempered(self, probabilities: Values) -> Values:
+        temperature = self.description.temperature
+        return (
+            self.task.tempered(probabilities, temperature.value) if temperature else probabilities
         )
-        write_json(folder.description, to_plain(self.description))
 
-
-def load(run: StrPath, *, device: str = "auto", precision: str = "auto") -> Classifier:
-    """Open a run folder. It needs only `model.json` and `model.safetensors`, and runs no code."""
-    folder = RunFolder(run)
-    folder.require_finished()
-    hardware = Hardware.choose(device, precision)
-    plain, weights = folder.read_model()
-    description = from_plain(Description, plain, folder.description).as_trained()
-    model = description.build_backbone()
-    try:
-        model.load_state_dict(weights)
-    except RuntimeError as error:
-        raise InputError(f"{folder.weights} does not fit {folder.description}: {error}") from error
-    classifier = Classifier(model, description, hardware)
-    classifier.model.eval()
-    return classifier
+    def _averaged(self, arrays: list[Array], run: Callable[[Tensor], Any]) -> Probabilities:
+        views = (
+            (n, *view) for n, array in enumerate(arrays) for view in self.modality.views(array)
+        )
+        totals = np.zeros((len(arrays), len(self.classes)), np.float32)
+        weights = np.zeros((len(arrays), 1), np.float32)
+        while batch := list(islice(views, self.batch_size)):
+            owners, samples, given = zip(*batch, strict=True)
+            shares = np.array(given, np.float32)[:, None]
+            with self.hardware.selected():
+                logits = all_logits(run(self.backbone_inputs(np.stack(samples))))[0]
+            scores = self.task.activate(logits.float()).cpu().numpy()
+            np.add.at(totals, list(owners), scores * shares)
+            np.add.at(weights, list(owners), shares)
+        return self.tempered((totals / weights).clip(max=1))

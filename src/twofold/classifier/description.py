@@ -1,22 +1,19 @@
-"""`model.json`: all that is needed to rebuild a model around its weights."""
+"""What a model is, apart from its weights and its preprocessing. `model.json` holds it."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
-import torch
-from torch import nn
+from torch import Tensor, nn
 
-from twofold.data.batches import Preprocessing
-from twofold.data.sounds import Sound
-from twofold.data.store import Decoder
-from twofold.errors import require, require_positive
+from twofold.errors import require_choice, require_positive
 from twofold.methods.attach import attach_
 from twofold.methods.controls import SE, add_gates_
 from twofold.methods.dpl import DPL
 from twofold.methods.dpm import DPM
-from twofold.models.catalogue import create_model
-from twofold.seeds import seeded_globally
+from twofold.recipes.recipe import Recipe
 from twofold.storage import FORMAT_VERSION, STRICT
+from twofold.tasks import TASKS
+from twofold.tasks.task import Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,10 +22,23 @@ class Attachments:
     dpm: DPM | None = None
     se: SE | None = None
 
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Attachments":
+        """What the recipe's method leaves in the model."""
+        (dpl, dpm), gates = recipe.methods, SE(units=recipe.dpm.units, preserve=recipe.pretrained)
+        return cls(dpl=dpl, dpm=dpm, se=gates if recipe.uses("se") else None)
+
+    def add_layers_(self, model: nn.Module, example: Tensor) -> None:
+        """With weights still to be loaded. DPL has none."""
+        if self.dpm:
+            attach_(model, example, dpm=self.dpm)
+        if self.se:
+            add_gates_(model, example, self.se)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Temperature:
-    """Probabilities are raised to the power of one over `value`, and scaled to sum to one."""
+    """What calibrates the probabilities."""
 
     value: float
     count: int
@@ -48,34 +58,22 @@ class Description:
     architecture: str
     attachments: Attachments = field(default_factory=Attachments)
     classes: tuple[str, ...]
-    preprocessing: Preprocessing | None = None
-    sound: Sound | None = None
+    task: str | None = None
+    """None for the first of `TASKS`."""
     temperature: Temperature | None = None
 
     def __post_init__(self) -> None:
-        is_one = (self.preprocessing is None) != (self.sound is None)
-        require(is_one, "sound", self.sound, "given unless preprocessing is")
+        if self.task is not None:
+            require_choice("task", self.task, TASKS)
 
-    @property
-    def decoder(self) -> Decoder:
-        decoder = self.preprocessing.framing if self.preprocessing else self.sound
-        assert decoder
-        return decoder
+    @classmethod
+    def of(cls, recipe: Recipe, task: Task) -> "Description":
+        _, *others = TASKS
+        name = next((name for name in others if TASKS[name] is type(task)), None)
+        attachments = Attachments.of(recipe)
+        return cls(
+            architecture=recipe.model, attachments=attachments, classes=task.classes, task=name
+        )
 
-    def as_trained(self) -> "Description":
-        """With the setting that makes this release read pictures as the run's release did."""
-        if self.format_version > 4 or not self.preprocessing:
-            return self
-        framing = replace(self.preprocessing.framing, partial_reading=True)
-        return replace(self, preprocessing=replace(self.preprocessing, framing=framing))
-
-    def build_backbone(self) -> nn.Module:
-        """With weights still to be loaded. DPL leaves nothing to rebuild."""
-        shape = self.decoder.input_shape
-        with seeded_globally(0, "weights to be replaced"):
-            model = create_model(self.architecture, len(self.classes), channels=shape[0])
-            if self.attachments.dpm:
-                attach_(model, torch.zeros(2, *shape), dpm=self.attachments.dpm)
-            if self.attachments.se:
-                add_gates_(model, torch.zeros(2, *shape), self.attachments.se)
-        return model
+    def build_task(self) -> Task:
+        return TASKS[self.task or next(iter(TASKS))](self.classes)

@@ -1,1 +1,1 @@
-"""The public functions behind the commands. Each strings the other packages together."""
+"""The public functions: one module for each command."""

@@ -28,7 +28,7 @@ def list_models(classes: int | None = None) -> list[ModelRow]:
         shape = architecture.channels, *architecture.size
         count = architecture.classes if classes is None else classes
         with torch.device("meta"):  # shapes only: no memory and no arithmetic
-            model, example = create_model(name, count).eval(), torch.zeros(2, *shape)
+            model, example = create_model(name, count), torch.zeros(2, *shape)
             plain = measure_cost(model, example)[:2]
             attach_(model, example, dpm=True)
             rows.append(ModelRow(name, shape, count, *plain, *measure_cost(model, example)[:2]))

@@ -1,32 +1,29 @@
-"""`train`: from data to a run folder."""
+"""`train`: read, resolve, fit, score, save."""
 
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
-from dataclasses import replace
+from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
-from twofold.classifier.result import Result
-from twofold.commands.repeat import repeating_command
-from twofold.commands.run import Audience, OnEpoch, Run
-from twofold.commands.run_data import RunData
-from twofold.commands.settle import Request, choose_views, needs_scratch, settle_recipe
-from twofold.console import say, silenced
+from twofold.console import silenced
 from twofold.data.sources.any_source import Data, read_table
-from twofold.data.table import Table
+from twofold.device.hardware import joined
 from twofold.errors import memory_checked
+from twofold.models.own import ModelFunction
 from twofold.paths import StrPath, as_path
 from twofold.recipes.recipe import Recipe
-from twofold.storage import read_json
-from twofold.training.claims import claimed
-from twofold.training.hardware import Hardware
-from twofold.training.ranks import Ranks, joined
-from twofold.training.run_folder import RunFolder
-from twofold.training.turns import finish
+from twofold.recipes.request import Request
+from twofold.recipes.resolve import resolve
+from twofold.report.repeat import repeating_command
+from twofold.runs.claims import claimed_for
+from twofold.runs.folder import RunFolder
+from twofold.runs.result import Result
+from twofold.runs.run import Finished, OnEpoch, Run, require_tensorboard
+from twofold.training.fit import fit
+from twofold.training.timing import epochs_until
 
-FOR_WANT_OF_MEMORY = (
+_IF_OUT_OF_MEMORY = (
     "lower batch_size (--set batch_size=N), input.size or --memory. What was saved is kept"
 )
 
@@ -36,7 +33,7 @@ def train(
     out: StrPath,
     *,
     recipe: StrPath | Recipe = "auto",
-    model: str | None = None,
+    model: str | ModelFunction | None = None,
     method: str | None = None,
     epochs: int | None = None,
     per_class: int | None = None,
@@ -60,89 +57,43 @@ def train(
 
     `recipe` is `auto`, a built-in name, a TOML file or a `Recipe`. The next eight arguments
     override its parts, and `settings` any other, by dotted key: `{"dpl.alpha": 0.5}`.
+    `model` is a name, or a function from the number of classes to a module of your own.
     `effort` is `quick`, `normal` or `best`, for `auto`. `minutes` sets the epochs to fit that time.
     `memory` is the GiB of decoded samples to hold, 2 by default; the rest stream from disk.
     `on_epoch` gets each entry of the history once that epoch is saved.
     Under torchrun, every process makes this same call, and they train one model together.
     """
-    named = {"model": model, "method": method, "epochs": epochs, "seed": seed}
+    named: dict[str, Any] = {"model": model, "method": method, "epochs": epochs, "seed": seed}
     named |= {"per_class": per_class, "pretrained": pretrained, "refit": refit}
     named["label_column"] = label_column
     request = Request.of(recipe, settings, effort, minutes, **named)
-    folder, deadline = RunFolder(out), minutes and time.monotonic() + 60 * minutes
-    command = repeating_command("train", data, "--recipe", folder.recipe) if report else None
-    audience = Audience(on_epoch, tensorboard, command)
-    with ExitStack() as stack:
-        stack.enter_context(silenced(quiet))
-        stack.enter_context(memory_checked(FOR_WANT_OF_MEMORY))
-        ranks = stack.enter_context(joined(Hardware.choose(device).device))
-        inputs = _files_among(data, recipe)
-        target, saved = ranks.first(lambda: _claim(stack, folder, ranks, resume, overwrite, inputs))
-        request = request.resuming(saved) if saved else request
-        table = read_table(data, request.label_column)
-        samples, settled, hardware = _prepare(table, request, target, saved, device, memory, ranks)
-        run = Run(target, samples, settled, hardware, audience, ranks)
-        if saved:
-            ranks.first(lambda: target.require_same(run.recipe, samples.record))
-        if not (saved and ranks.first(lambda: target.is_complete)):
-            finish(run.fit(saved is not None, deadline))
-        return ranks.first(lambda: Result.read(folder))
-
-
-def _files_among(data: Data, recipe: object) -> list[Path]:
+    require_tensorboard(tensorboard)
+    count_epochs = partial(epochs_until, time.monotonic() + 60 * (minutes or 0))
     given = [recipe, *(data.values() if isinstance(data, Mapping) else [data])]
-    return [as_path(each, "data") for each in given if isinstance(each, str | PathLike)]
+    inputs = [as_path(each, "data") for each in given if isinstance(each, str | PathLike)]
 
+    def write_report(finished: Finished) -> None:
+        from twofold.report import run_report  # with the plotting library
 
-def _claim(
-    stack: ExitStack,
-    folder: RunFolder,
-    ranks: Ranks,
-    resume: bool,
-    overwrite: bool,
-    inputs: list[Path],
-) -> tuple[RunFolder, Recipe | None]:
-    """Hold the folder until `stack` closes. Returns the folder to train in, and the recipe of the
-    run to go on with, if any."""
-    if _is_restart(folder, ranks) or _is_restart(folder.replacement, ranks):
-        resume, overwrite = True, False
-    target = stack.enter_context(claimed(folder, resume=resume, overwrite=overwrite, inputs=inputs))
-    if resume and not target.is_begun:
-        say(f"{folder.path} has no checkpoint to resume from, so this starts afresh")
-    return target, target.read_recipe() if resume and target.is_begun else None
+        command = repeating_command("train", data, "--recipe", finished.folder.home.recipe)
+        run_report.write_report(finished, command)
 
-
-def _is_restart(folder: RunFolder, ranks: Ranks) -> bool:
-    """Whether torchrun has started this run's processes again, on some of the same machines."""
-    if not (ranks.launches and folder.metrics.is_file()):
-        return False
-    metrics = read_json(folder.metrics)
-    launches = metrics.get("launches", ()) if isinstance(metrics, dict) else ()
-    return not set(ranks.launches).isdisjoint(launches)
-
-
-def _prepare(
-    table: Table,
-    request: Request,
-    folder: RunFolder,
-    saved: Recipe | None,
-    device: str,
-    memory: float | None,
-    ranks: Ranks,
-) -> tuple[RunData, Recipe, Hardware]:
-    settings = request.settings
-    if saved and request.is_auto:
-        base: StrPath | Recipe = saved
-    else:
-        base = ranks.first(lambda: request.base(table, Hardware.choose(device)))
-    recipe = settle_recipe(base, settings, table)
-    is_version_1 = saved is not None and ranks.first(lambda: not folder.read_record().held_out)
-    samples = RunData(table, recipe, memory, part_copies=is_version_1)
-    samples.require_same_on_all(ranks)
-    if request.is_auto and not saved and isinstance(base, Recipe):
-        if ranks.first(lambda: needs_scratch(recipe, settings, samples)):
-            say("The classes differ in the way that they face, which pretrained weights ignore")
-            request = replace(request, settings={**settings, "pretrained": False})
-            return _prepare(table, request, folder, saved, device, memory, ranks)
-        recipe = ranks.first(lambda: choose_views(recipe, settings, samples))
-    return samples, recipe, Hardware.choose(device, recipe.precision)
+    with (
+        silenced(quiet),
+        memory_checked(_IF_OUT_OF_MEMORY),
+        joined(device) as hardware,
+        claimed_for(
+            request, RunFolder(out), hardware, resume=resume, overwrite=overwrite, inputs=inputs
+        ) as (folder, request),
+    ):
+        table = read_table(data, request.label_column)
+        setup = resolve(request, table, hardware, memory, count_epochs)
+        with Run(folder, setup, on_epoch=on_epoch, tensorboard=tensorboard) as run:
+            run.require_unchanged()
+            if not run.is_complete:
+                classifier = fit(
+                    setup.dataset, setup.recipe, setup.hardware, log=run.log, callback=run
+                )
+                scores = run.score(classifier)
+                run.save(classifier, scores, write_report if report else None)
+        return run.result()

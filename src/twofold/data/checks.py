@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 
 from twofold.data.cache import cache_folder, key, stamp
-from twofold.data.items import Item
-from twofold.data.sketches import SIZE, Sketches
 from twofold.errors import InputError
+from twofold.media.items import Item
+from twofold.media.sketcher import SIZE, Sketches
 from twofold.storage import read_tensors, write_tensors
 
 _RULES = 2

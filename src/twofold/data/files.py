@@ -5,17 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from twofold.data.table import Kind, LeftOut, Sample, Table
+from twofold.data.table import LeftOut, Sample, Table
+from twofold.media import MODALITIES
 
-_CONVERTED = "m4a m4b aac wma amr 3gp 3ga webm weba mka mp4"
-_READ: dict[Kind, str] = {
-    "image": "jpg jpeg jpe jfif mpo png webp tif tiff bmp gif avif heic heif hif pgm ppm",
-    "sound": f"wav wave flac ogg oga opus mp3 aif aiff aifc au caf w64 rf64 {_CONVERTED}",
-}
-_NOT_READ = "jxl jp2 dcm svg psd dng cr2 cr3 nef arw orf raf rw2"
-KINDS = {f".{suffix}": kind for kind, names in _READ.items() for suffix in names.split()}
-UNSUPPORTED: dict[str, Kind] = {f".{suffix}": "image" for suffix in _NOT_READ.split()}
-_SECOND_CHOICES = {f".{suffix}" for suffix in ("mpo", *_CONVERTED.split())}
+KINDS = {f".{suffix}": kind for kind, each in MODALITIES.items() for suffix in each.suffixes}
+UNSUPPORTED = {f".{end}": kind for kind, each in MODALITIES.items() for end in each.unsupported}
+_SECOND_CHOICES = {f".{suffix}" for each in MODALITIES.values() for suffix in each.second_choices}
 """These give way to a file of the same name in another format."""
 
 
@@ -44,21 +39,20 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 
 def advice(path: Path) -> str | None:
-    """What to do about a picture in a format that is not read."""
-    is_unsupported = path.suffix.lower() in UNSUPPORTED
-    return (
-        f"{path.suffix[1:].upper()} is not read; save it as JPEG or PNG" if is_unsupported else None
-    )
+    """What to do about a file in a format that is not read."""
+    if not (kind := UNSUPPORTED.get(suffix := path.suffix.lower())):
+        return None
+    return f"{suffix[1:].upper()} is not read; {MODALITIES[kind].unsupported[suffix[1:]]}"
 
 
 def sort_files(samples: Iterable[Sample], root: Path, *, listed: bool = False) -> Table:
-    """A table of the files of the commoner kind, with the reason for leaving out each other one.
+    """A table of the files of the commonest kind, with the reason for leaving out each other one.
 
     Files that the user `listed` one by one are tried whatever their names end in.
     """
     files = [(s, s.item, s.item.suffix.lower()) for s in samples if isinstance(s.item, Path)]
     counts = Counter(KINDS.get(suffix) or UNSUPPORTED.get(suffix) for *_, suffix in files)
-    table = Table("sound" if counts["sound"] > counts["image"] else "image", [], root=root)
+    table = Table(max(MODALITIES, key=counts.__getitem__), [], root=root)
     # A RAW file beside its JPEG, or a recording beside its conversion, is no loss.
     firsts = {suffix for suffix, kind in KINDS.items() if kind == table.kind} - _SECOND_CHOICES
     has_others = not listed and any(suffix not in firsts for *_, suffix in files)

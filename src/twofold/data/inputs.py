@@ -1,5 +1,6 @@
 """From what the user gives to the samples to predict."""
 
+import copy
 import glob
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
@@ -12,73 +13,51 @@ from PIL import Image
 from torch import Tensor
 
 from twofold.console import say
-from twofold.data.arrays import as_array, as_pixels, as_wav
 from twofold.data.files import KINDS, advice, walk
-from twofold.data.images import Framing
-from twofold.data.items import Item, Member
 from twofold.data.sources.sheets import TEXT_SUFFIXES, listed_files
-from twofold.data.store import Decoder
-from twofold.data.table import Kind
 from twofold.errors import InputError, listing
+from twofold.media.items import Item, Member, as_array
+from twofold.media.modality import Modality
 from twofold.paths import as_path
 
 _FORMS = "a path, a PIL image, an array, (waveform, rate), or a list of those"
 
 
-def each_input(inputs: Any, decoder: Decoder, rate: int | None = None) -> Iterator[Item]:
+def each_input(inputs: Any, modality: Modality, rate: int | None = None) -> Iterator[Item]:
     """Every sample in order, taken from `inputs` only as it is needed."""
-    raw = isinstance(decoder, Framing) and decoder.levels is not None
-    for number, (thing, own_rate) in enumerate(_things(inputs, decoder, rate)):
+    for number, (thing, own_rate) in enumerate(_things(inputs, modality, rate)):
         if isinstance(thing, Path):
             yield thing
             continue
-        if decoder.kind == "sound" and (not own_rate or isinstance(thing, Image.Image)):
-            raise InputError("this model takes sound: give a waveform with its rate, as rate=16000")
-        if decoder.kind == "image" and own_rate:
-            raise InputError("this model takes images, which have no rate")
+        if not modality.takes(thing, own_rate):
+            raise InputError(f"this model {modality.in_memory_form}")
         try:
             # A copy, since a camera's next frame may come in the same array.
-            content = as_wav(thing, own_rate) if own_rate else as_pixels(thing, raw=raw).copy()
+            content = copy.copy(modality.content_of(thing, own_rate))
         except ValueError as error:
             raise InputError(f"sample {number}: {error}") from error
         yield Member("sample", number, lambda content=content: content)  # type: ignore[misc]
 
 
-def _things(given: Any, decoder: Decoder, rate: int | None) -> Iterator[tuple[Any, int | None]]:
+def _things(given: Any, modality: Modality, rate: int | None) -> Iterator[tuple[Any, int | None]]:
     if isinstance(given, str | PathLike):
-        yield from ((file, None) for file in list_files(as_path(given, "an input"), decoder.kind))
+        yield from ((file, None) for file in list_files(as_path(given, "an input"), modality.kind))
     elif isinstance(given, Image.Image):
         yield given, rate
     elif isinstance(given, np.ndarray | Tensor) and given.dtype not in (object, str):
         array = as_array(given)
-        samples = array if array.dtype.kind == "U" or _is_batch(array, decoder) else None
-        yield from [(array, rate)] if samples is None else _things(iter(samples), decoder, rate)
+        samples = array if array.dtype.kind == "U" or modality.is_batch(array) else None
+        yield from [(array, rate)] if samples is None else _things(iter(samples), modality, rate)
     elif isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], Integral):
-        yield from _things(given[0], decoder, int(given[1]))
+        yield from _things(given[0], modality, int(given[1]))
     elif isinstance(given, Iterable) and not isinstance(given, bytes | Mapping):
-        found = (thing for part in given for thing in _things(part, decoder, rate))
+        found = (thing for part in given for thing in _things(part, modality, rate))
         yield from list(found) if isinstance(given, list) else found  # a list fails early
     else:
         raise InputError(f"cannot predict a {type(given).__name__}; give {_FORMS}")
 
 
-def _is_batch(array: Any, decoder: Decoder) -> bool:
-    if decoder.kind == "image":
-        if array.ndim == 3 and decoder.input_shape[0] == 1 < len(array) <= 4 < array.shape[2]:
-            raise InputError(
-                f"an array of shape {array.shape} may be {len(array)} grey images or one in "
-                "colour; give a list of grey images, or the colour one as (height, width, channels)"
-            )
-        return array.ndim > 3 or (array.ndim == 3 and min(array.shape[0], array.shape[2]) > 4)
-    if array.ndim == 2 and len(array) == 2 < array.shape[1]:
-        raise InputError(
-            f"an array of shape {array.shape} may be two clips or one in stereo; give a list of "
-            "clips, or the stereo one as (samples, 2)"
-        )
-    return array.ndim > 2 or (array.ndim == 2 and len(array) < array.shape[1])
-
-
-def list_files(path: Path, kind: Kind) -> list[Path]:
+def list_files(path: Path, kind: str) -> list[Path]:
     """The file itself, or those of this kind below a folder, in a manifest or matching a glob."""
     if path.is_dir():
         found = list(walk(path))

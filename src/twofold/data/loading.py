@@ -10,13 +10,13 @@ from torch import Tensor
 
 from twofold.console import Progress, say
 from twofold.data.checks import Checks, Facts
-from twofold.data.items import Item, Reading, fingerprint
 from twofold.data.near_copies import find_originals
-from twofold.data.sketches import SIZE, Sketches
-from twofold.data.store import Decoder, Store, reason
 from twofold.data.table import LeftOut, Table
-from twofold.data.workers import map_items, threads_for
 from twofold.errors import InputError, listing, require
+from twofold.media.items import Item, Reading, Unreadable, fingerprint
+from twofold.media.modality import Modality
+from twofold.media.sketcher import SIZE, Sketches
+from twofold.media.store import Store, read_each, threads_for
 
 MEMORY = 2.0
 """GiB of decoded samples to hold, by default."""
@@ -37,9 +37,13 @@ class Loaded:
 
     def originals(self, near: bool = True) -> list[int]:
         """For each row, the first row of its set of copies. Unless `near`, of identical ones."""
-        labels, kind = [sample.label for sample in self.table.samples], self.table.kind
+        sketcher = self.store.modality.sketcher
         sketches = self.sketches if near else np.zeros_like(self.sketches)
-        return find_originals(self.fingerprints.tolist(), sketches, labels, kind).tolist()
+        return find_originals(self.fingerprints.tolist(), sketches, self.labels, sketcher).tolist()
+
+    @property
+    def labels(self) -> list[str]:
+        return [sample.label for sample in self.table.samples]
 
     def part(self, wanted: Table) -> "Loaded":
         """What `load` would give for some of the samples, without reading them again."""
@@ -52,39 +56,36 @@ class Loaded:
         return Loaded(table, self.store.subset(rows), *facts)
 
 
-def load(table: Table, decoder: Decoder, memory: float = MEMORY) -> Loaded:
+def load(table: Table, modality: Modality, memory: float = MEMORY) -> Loaded:
     """Check every sample, and hold the first `memory` GiB of them decoded."""
     require(memory >= 0, "memory", memory, "0 or more")
     items, room = [sample.item for sample in table.samples], memory * 2**30
-    shape, block = decoder.fixed_shape, None
+    shape, block = modality.fixed_shape, None
     if shape and len(items) * math.prod(shape) <= room:
         block = np.empty((len(items), *shape), np.uint8)
-    checks = Checks(table.root, decoder.reading)
+    checks = Checks(table.root, modality.reading)
 
-    def read(item: Item) -> tuple[int, Facts | tuple[int, Reading]] | str:
-        try:
-            mark, known = (0, None) if room > 0 else checks.look_up(item)
-            if known:
-                return mark, known
-            reading = decoder.survey(item, decode=room > 0)
-            return mark, (fingerprint(item), reading)
-        except Exception as error:
-            return reason(error)
+    def read(item: Item) -> tuple[int, Facts | tuple[int, Reading]]:
+        mark, known = (0, None) if room > 0 else checks.look_up(item)
+        if known:
+            return mark, known
+        reading = modality.survey(item, decode=room > 0)
+        return mark, (fingerprint(item), reading)
 
     def sketch_the_outlines() -> None:
         if outlines:
-            sketches[list(outlines)] = decoder.sketches(list(outlines.values()))
+            sketches[list(outlines)] = modality.sketcher.sketches(list(outlines.values()))
             outlines.clear()
 
-    threads = threads_for(items, table.kind)
+    threads = threads_for(items, modality)
     readable = replace(table, samples=[], left_out=list(table.left_out))
     held: list[Any] = []
     outlines: dict[int, bytes] = {}
     facts, sketches = np.empty((len(items), 4), np.int64), np.empty((len(items), SIZE), np.int8)
     with Progress("Reading", len(items)) as progress:
-        for sample, result in zip(table.samples, map_items(read, items, threads), strict=True):
+        for sample, result in zip(table.samples, read_each(read, items, threads), strict=True):
             progress.advance(1)
-            if isinstance(result, str):
+            if isinstance(result, Unreadable):
                 readable.left_out.append(LeftOut.unreadable(sample, result))
                 continue
             (mark, found), row = result, len(held)
@@ -107,7 +108,7 @@ def load(table: Table, decoder: Decoder, memory: float = MEMORY) -> Loaded:
     checks.save(facts, sketches)
     items, known = [s.item for s in readable.samples], torch.from_numpy(facts)
     places = None if block is None else torch.arange(len(held))
-    store = Store(decoder, items, held, threads, block, places)
+    store = Store(modality, items, held, threads, block, places)
     return Loaded(readable, store, known[:, 1].clone(), known[:, 2:], sketches)
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
@@ -38,10 +39,10 @@ def copies_among(
     rows: Sequence[int], known: Sequence[int], fingerprints: Tensor, originals: Sequence[int]
 ) -> tuple[list[int], list[int]]:
     """The rows that are identical to one of the `known` rows, and the other copies of those."""
-    prints = fingerprints.tolist()
-    same, sets = {prints[row] for row in known}, {originals[row] for row in known}
+    hashes = fingerprints.tolist()
+    same, sets = {hashes[row] for row in known}, {originals[row] for row in known}
     copies = [row for row in rows if originals[row] in sets]
-    return [r for r in copies if prints[r] in same], [r for r in copies if prints[r] not in same]
+    return [r for r in copies if hashes[r] in same], [r for r in copies if hashes[r] not in same]
 
 
 def under_two_labels(copies: Sequence[Copies]) -> list[Copies]:
@@ -64,3 +65,14 @@ def groups_across_splits(table: Table) -> list[str]:
         if sample.group and sample.split != UNUSED:
             splits[sample.group].add(sample.split)
     return [group for group, names in splits.items() if len(names) > 1]
+
+
+def score_remarks(table: Table, copies: Sequence[Copies]) -> dict[str, Any]:
+    """The counts that a score of this data reports, by the names of `Score`'s fields."""
+    unseen = (same.splits for same in copies if "train" not in same.splits)
+    return {
+        "unreadable": len(table.damaged),
+        "in_validation": sum(splits.count("test") for splits in unseen if "validation" in splits),
+        "two_labels": sum(len(same.paths) for same in under_two_labels(copies)),
+        "shared_groups": len(groups_across_splits(table)),
+    }

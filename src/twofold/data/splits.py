@@ -72,9 +72,9 @@ def choose_splits(
     require_classes(table)
     by_class, splits = _shuffled(table, seed), [sample.split for sample in table.samples]
     cluster_of, share = _clusters(table, originals), selection.validation
-    luck = _luck(fingerprints, seed) if selection.by_content else None
-    if luck:
-        by_class = {label: sorted(rows, key=luck.__getitem__) for label, rows in by_class.items()}
+    order = _order_by_content(fingerprints, seed) if selection.by_content else None
+    if order:
+        by_class = {label: sorted(rows, key=order.__getitem__) for label, rows in by_class.items()}
 
     def move(rows: Iterable[int], split: str) -> None:
         for row in rows:
@@ -85,7 +85,7 @@ def choose_splits(
     if not table.is_split:
         grouped = any(sample.group for sample in table.samples)
         if selection.holdout and (grouped or not selection.per_class):
-            move(_hold_out(by_class, cluster_of, selection.holdout, seed, luck), "test")
+            move(_hold_out(by_class, cluster_of, selection.holdout, seed, order), "test")
             share /= 1 if selection.per_class else 1 - selection.holdout
         if selection.per_class:
             chosen = _subset(by_class, selection.per_class)
@@ -96,12 +96,12 @@ def choose_splits(
         if grouped and selection.holdout and "test" not in splits:
             say("No group can be held out without taking all of some class, so there is no test")
     if share and "validation" not in splits:
-        move(_hold_out(by_class, cluster_of, share, seed, luck), "validation")
+        move(_hold_out(by_class, cluster_of, share, seed, order), "validation")
     pairs = zip(table.samples, splits, strict=True)
     return replace(table, samples=[s if s.split == to else s._replace(split=to) for s, to in pairs])
 
 
-def hold_back(table: Table, originals: Sequence[int], share: float, seed: int) -> list[int]:
+def calibration_rows(table: Table, originals: Sequence[int], share: float, seed: int) -> list[int]:
     """Training rows to calibrate on: about `share` of each class that is large enough to spare
     one. Groups stay whole, unless that takes over a third of the samples."""
     by_class = _shuffled(table, seed + 1)
@@ -136,7 +136,7 @@ def _shuffled(table: Table, seed: int) -> dict[str, list[int]]:
     return by_class
 
 
-def _luck(fingerprints: Sequence[int], seed: int) -> list[int]:
+def _order_by_content(fingerprints: Sequence[int], seed: int) -> list[int]:
     """A random number for each row, from its content. Copies differ, or a subset would take all."""
     copies: dict[int, Iterator[int]] = defaultdict(itertools.count)
     return [key(seed, each, next(copies[each])) for each in fingerprints]
@@ -150,7 +150,7 @@ def _subset(by_class: dict[str, list[int]], count: int) -> set[int]:
 
 
 def _clusters(table: Table, originals: Sequence[int]) -> list[int]:
-    """For each row, one row that stands for all that are tied to it as copies or by group."""
+    """For each row, a number that it shares with all that are tied to it as copies or by group."""
     first: dict[int | str, int] = {}
     pairs = [
         (row, other)
@@ -166,7 +166,7 @@ def _hold_out(
     cluster_of: list[int],
     share: float,
     seed: int,
-    luck: list[int] | None = None,
+    order: list[int] | None = None,
 ) -> list[int]:
     """Whole clusters that come close to `share` of each class, and leave some of every class."""
     members: dict[int, list[tuple[int, str]]] = defaultdict(list)
@@ -176,8 +176,8 @@ def _hold_out(
     # Every cluster has the same chance whatever its size. Lone samples come last, to fill up.
     tied = [cluster for cluster in members.values() if len(cluster) > 1]
     lone = [cluster for cluster in members.values() if len(cluster) == 1]
-    if luck:
-        tied.sort(key=lambda cluster: key(min(luck[row] for row, _ in cluster)))
+    if order:
+        tied.sort(key=lambda cluster: key(min(order[row] for row, _ in cluster)))
     else:
         random.Random(f"{seed} clusters").shuffle(tied)
     sizes = Counter(label for cluster in tied for _, label in cluster)

@@ -2,15 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from twofold.data.items import Item
-from twofold.errors import InputError, listing
+from twofold.media.items import Examples, Item
 
-Kind = Literal["image", "sound"]
 SPLITS = "train", "validation", "test"
 _SPLIT_NAMES = {name: name for name in SPLITS} | {
     "training": "train",
@@ -46,7 +44,8 @@ class LeftOut(NamedTuple):
 
 @dataclass
 class Table:
-    kind: Kind
+    kind: str
+    """Its modality's."""
     samples: list[Sample]
     left_out: list[LeftOut] = field(default_factory=list)
     order: Sequence[str] = ()
@@ -71,6 +70,11 @@ class Table:
         """All that is left out."""
         return sorted(self.left_out, key=lambda entry: entry.label is None)
 
+    @property
+    def held_out_split(self) -> str:
+        """The one to score."""
+        return next((name for name in ("test", "validation") if self.rows(name)), "all")
+
     def rows(self, split: str) -> list[int]:
         return [row for row, sample in enumerate(self.samples) if sample.split == split]
 
@@ -80,6 +84,16 @@ class Table:
         ordered = [label for label in dict.fromkeys(self.order) if label in labels]
         rest = labels.difference(ordered)
         return ordered + sorted(rest, key=lambda n: (n.zfill(20) if n.isdigit() else n, n))
+
+    def training_examples(self) -> Examples:
+        samples = [sample for sample in self.samples if sample.split == "train"] or self.samples
+        return Examples([sample.item for sample in samples], [sample.label for sample in samples])
+
+    def only(self, split: str) -> "Table":
+        """One split, or `all`."""
+        samples = [sample for sample in self.samples if split in ("all", sample.split)]
+        left_out = [e for e in self.left_out if e.label is None or split in ("all", e.split)]
+        return replace(self, samples=samples, left_out=left_out)
 
     def name(self, item: Item) -> str:
         """How to show an item: as a path from the root, if it is below it."""
@@ -99,14 +113,3 @@ def split_within(name: str) -> str | None:
 def as_label(text: str) -> str:
     """macOS stores accents apart from their letters, and other systems do not."""
     return unicodedata.normalize("NFC", text)
-
-
-def class_indices(samples: Iterable[Sample], classes: Sequence[str]) -> list[int]:
-    """Each sample's place in `classes`, matched by name."""
-    index, labels = {name: n for n, name in enumerate(classes)}, [s.label for s in samples]
-    if unknown := sorted(set(labels) - set(index)):
-        raise InputError(
-            f"classes that are not in the training data: {listing(unknown)}. "
-            f"Its classes are {listing(classes, 20)}"
-        )
-    return [index[label] for label in labels]

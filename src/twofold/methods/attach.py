@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,10 +14,12 @@ from twofold.methods.cuts import check_cut, find_cut, innermost
 from twofold.methods.dpl import DPL, add_cut_
 from twofold.methods.dpm import DPM, add_unit_
 from twofold.methods.mixin import Mixin
-from twofold.methods.objective import Objective
+from twofold.methods.objective import Attached, Objective
 from twofold.methods.placement import Placement
-from twofold.methods.probe import probe
+from twofold.methods.probe import Trace, probe
+from twofold.methods.step import Slot, Step
 from twofold.methods.units import UnitSite, unit_sites
+from twofold.private_torch import is_compiled
 
 Method = TypeVar("Method", DPL, DPM)
 
@@ -59,31 +61,47 @@ def attach_(
     criterion = choose_criterion(criterion, label_smoothing, class_weights)
 
     trace = probe(model, example)
-    declared: Placement = getattr(model, "twofold_placement", Placement())
-    sites, fed_by_unit = [], {}
-    if deciding:
-        units = declared.units if deciding.units is None else deciding.units
-        sites = unit_sites(trace, units)
-        fed_by_unit = {site.call.name: site.layer_names for site in sites}
-        deciding = replace(deciding, units=units if isinstance(units, Mapping) else fed_by_unit)
-        if dpm is True and init == "preserve":
-            _warn_if_narrow(deciding, sites)
-    if mixing:
-        cut = (declared.cut or find_cut(trace, sites)) if mixing.cut is None else mixing.cut
-        check_cut(trace, cut, sites)
-        mixing = replace(mixing, cut=cut)
+    sites = find_sites(trace, mixing, deciding)
+    if sites.dpm and dpm is True and init == "preserve":
+        _warn_if_narrow(sites.dpm, sites.units)
+    return Objective(model, insert_(trace, sites, init), criterion, auxiliary_weight)
 
-    # All is checked, and from here the model changes.
-    objective = Objective(model, mixing, deciding, criterion, auxiliary_weight)
-    objective.units = fed_by_unit
-    if mixing:
-        objective.units_in_front = sum(site.call.start < trace.once(cut).end for site in sites)
-        add_cut_(innermost(trace, cut), objective.step_slot)
-    if deciding:
-        for site in sites:
-            unit, channels = site.call.module, site.call.input_shape[1]
-            add_unit_(unit, site.layer_names, channels, deciding, objective.step_slot, init)
-    return objective
+
+class Sites(NamedTuple):
+    """The methods' settings with their places filled in, and the units that get a DPM."""
+
+    dpl: DPL | None
+    dpm: DPM | None
+    units: list[UnitSite]
+
+
+def find_sites(trace: Trace, dpl: DPL | None, dpm: DPM | None) -> Sites:
+    """Find or check where the methods go, without changing the model."""
+    declared: Placement = getattr(trace.modules[""], "twofold_placement", Placement())
+    units = []
+    if dpm:
+        wanted = declared.units if dpm.units is None else dpm.units
+        units = unit_sites(trace, wanted)
+        found = {site.call.name: site.layer_names for site in units}
+        dpm = replace(dpm, units=wanted if isinstance(wanted, Mapping) else found)
+    if dpl:
+        cut = (declared.cut or find_cut(trace, units)) if dpl.cut is None else dpl.cut
+        check_cut(trace, cut, units)
+        dpl = replace(dpl, cut=cut)
+    return Sites(dpl, dpm, units)
+
+
+def insert_(trace: Trace, sites: Sites, init: Literal["preserve", "paper"]) -> Attached:
+    """Put the methods into the model that was traced."""
+    slot: Slot[Step] = Slot()
+    (dpl, dpm, units), in_front = sites, 0
+    if dpl and dpl.cut:
+        in_front = sum(site.call.start < trace.once(dpl.cut).end for site in units)
+        add_cut_(innermost(trace, dpl.cut), slot)
+    if dpm:
+        for site in units:
+            add_unit_(site.call.module, site.layer_names, site.call.input_shape[1], dpm, slot, init)
+    return Attached(dpl, dpm, {site.call.name: site.layer_names for site in units}, in_front, slot)
 
 
 def _settings(kind: type[Method], given: object) -> Method | None:
@@ -115,11 +133,7 @@ def _require_bare(model: nn.Module) -> None:
                 "this model is already attached. Keep its objective, or build the model again; "
                 "both methods go in one call"
             )
-        if (
-            isinstance(module, wrappers)
-            or hasattr(module, "_orig_mod")
-            or module._compiled_call_impl
-        ):
+        if isinstance(module, wrappers) or is_compiled(module):
             raise InputError(
                 "attach to the bare model first; then compile the objective, or wrap it in "
                 "DistributedDataParallel"

@@ -10,16 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from twofold.methods.planes import Geometry, responses
-
-_HAS_FLAG = hasattr(torch.compiler, "_is_exporting_flag")
+from twofold.private_torch import is_exporting
 
 
 def suits() -> bool:
     """Whether to use these kernels. An exporter fuses nothing, so it gets the product."""
-    # torch 2.11 takes is_exporting() to be true in any compilation, and 2.16 lacks the flag.
-    if _HAS_FLAG:
-        return torch.compiler.is_compiling() and not torch.compiler._is_exporting_flag
-    return torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+    return torch.compiler.is_compiling() and not is_exporting()
 
 
 def linear(layer: nn.Linear, rows: Tensor) -> Tensor:

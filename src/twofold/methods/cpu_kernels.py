@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from twofold.methods.planes import Geometry, is_traced, live_taps, pointwise
+from twofold.private_torch import autocast_off
 
 
 def suits(features: Tensor, *, any_layout: bool = False) -> bool:
@@ -89,7 +90,7 @@ class AddPlanes(torch.autograd.Function):
         ctx.plan = _plan(geometry, output.dtype, batch)
         ctx.save_for_backward(d, weight)
         ctx.mark_dirty(output)
-        with torch._C._DisableAutocast():
+        with autocast_off():
             per_tap = d.mm(weight.flatten(1)).to(output.dtype).view(batch, -1, channels)
         _rows(output).view(batch, -1, channels).baddbmm_(ctx.plan.taps, per_tap)
         return output

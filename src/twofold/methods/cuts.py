@@ -8,6 +8,7 @@ from torch import nn
 from twofold.errors import InputError, listing
 from twofold.methods.probe import BATCH_SIZE, Call, Trace
 from twofold.methods.units import UnitSite
+from twofold.private_torch import child_names
 
 _CONVOLUTIONS = nn.Conv1d, nn.Conv2d, nn.Conv3d
 _STAGES_BEHIND = 3
@@ -58,8 +59,8 @@ def innermost(trace: Trace, name: str) -> nn.Module:
     calls the children and not the container.
     """
     module = trace.modules[name]
-    if type(module).forward is nn.Sequential.forward and module._modules:
-        last = f"{name}.{next(reversed(module._modules))}"
+    if type(module).forward is nn.Sequential.forward and (children := child_names(module)):
+        last = f"{name}.{children[-1]}"
         if not _fault(trace, last, ()):
             return innermost(trace, last)
     return module

@@ -10,6 +10,7 @@ from twofold import functional
 from twofold.errors import require, require_positive
 from twofold.methods.mixin import Mixin, extend_
 from twofold.methods.step import Mix, Slot, Step
+from twofold.private_torch import sample_dirichlet
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +31,7 @@ class DPL:
     def draw(self, batch_size: int, generator: torch.Generator | None = None) -> Mix:
         """Draw one step's mix on the CPU, from `generator` or else torch's global one."""
         concentration = torch.full((2,), float(self.alpha), dtype=torch.float32, device="cpu")
-        # torch.distributions.Beta calls this too, but cannot be given a generator.
-        lam = torch._sample_dirichlet(concentration, generator=generator)[0]
+        lam = sample_dirichlet(concentration, generator=generator)[0]
         if self.share < 1:
             lam = lam.where(torch.rand((), generator=generator, device="cpu") < self.share, 1)
         return Mix(lam, torch.randperm(batch_size, generator=generator, device="cpu"))

@@ -4,22 +4,29 @@ from collections.abc import Collection, Sequence
 
 from torch.autograd.graph import Node
 
+from twofold.private_torch import order_of
+
+
+def ancestors(sinks: Sequence[Node | None]) -> dict[Node, list[Node]]:
+    """The sinks and every operation that leads to one, each with the operations that it reads."""
+    reads: dict[Node, list[Node]] = {}
+    pending = [sink for sink in sinks if sink]
+    while pending:
+        node = pending.pop()
+        if node not in reads:
+            reads[node] = [parent for parent, _ in node.next_functions if parent is not None]
+            pending += reads[node]
+    return reads
+
 
 class Flow:
     """The operations that lie between `source` and any of the `sinks`."""
 
     def __init__(self, source: Node | None, sinks: Sequence[Node | None]) -> None:
-        reads: dict[Node, list[Node]] = {}
-        pending = [sink for sink in sinks if sink]
-        while pending:
-            node = pending.pop()
-            if node not in reads:
-                reads[node] = [parent for parent, _ in node.next_functions if parent is not None]
-                pending += reads[node]
-
+        reads = ancestors(sinks)
         self.parents: dict[Node, list[Node]] = {}
         """What each operation reads, in the order they ran."""
-        for node in sorted(reads, key=lambda node: node._sequence_nr()):
+        for node in sorted(reads, key=order_of):
             parents = [parent for parent in reads[node] if parent in self.parents]
             if parents or node is source:
                 self.parents[node] = parents

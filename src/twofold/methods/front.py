@@ -1,16 +1,19 @@
 """A frozen front whose outputs are computed once, so that training runs only the back."""
 
 import math
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from twofold.errors import InputError
-from twofold.methods.cuts import check_cut, innermost, valid_cuts
+from twofold.methods.cuts import innermost, valid_cuts
+from twofold.methods.flow import ancestors
 from twofold.methods.mixin import Mixin, extend_
-from twofold.methods.probe import Call, Trace
+from twofold.methods.probe import BATCH_SIZE, Call, Trace
 from twofold.methods.step import Slot
 
 
@@ -41,78 +44,109 @@ def _work(call: Call) -> int:
     return weight.numel() * math.prod(call.output_shape) // len(weight)
 
 
-class _Reached(Exception):
-    """Carries the front's output out of the model, whose back need not run."""
-
-
-class _Seam(Mixin):
-    """The front's last module. It stops the model, or gives stored outputs in place of its own."""
-
-    depth = 1
-    stored: Slot[Tensor]
-    stops = False
-
-    def forward(self, *args: Any, **kwargs: Any) -> Tensor:
-        if self.stored.value is not None:
-            return self.stored.value
-        features = super().forward(*args, **kwargs)
-        if self.stops:
-            raise _Reached(features)
-        return features
-
-
 class Front:
-    """Freezes `model` up to and including the module `name`. `trace` is of the bare model.
+    """Freezes a model up to and including the module `name`. The methods are attached first, and
+    `trace` is of the model without them.
 
     BatchNorm keeps its statistics behind the front too: a few small batches would only spoil them.
     """
 
-    def __init__(self, model: nn.Module, trace: Trace, name: str) -> None:
-        check_cut(trace, name, ())
-        self.model, self.name, self.end = model, name, trace.once(name).end
-        self.input_shape = trace.once("").input_shape[1:]
-        self._innermost = innermost(trace, name)
-        before = (c for c in trace.calls.values() if c[-1].end <= self.end)
-        self.modules = [calls[0].module for calls in before]
-
-    def freeze_(self) -> None:
-        """Call this after attaching."""
-        for module in self.modules:
+    def __init__(self, trace: Trace, name: str) -> None:
+        model, end = trace.modules[""], trace.once(name).end
+        frozen = [calls[0].module for calls in trace.calls.values() if calls[-1].end <= end]
+        for module in frozen:
             module.requires_grad_(False)
-        if not any(weight.requires_grad for weight in self.model.parameters()):
-            raise InputError(f"nothing is left to train behind {self.name!r}")
-        self._seam = extend_(self._innermost, _Seam)
-        self._seam.stored = Slot()
+        if not any(weight.requires_grad for weight in model.parameters()):
+            raise InputError(f"nothing is left to train behind {name!r}")
+        self._modules = frozen + [m for m in model.modules() if isinstance(m, nn.BatchNorm2d)]
 
     def eval(self) -> None:
-        norms = (layer for layer in self.model.modules() if isinstance(layer, nn.BatchNorm2d))
-        for module in (*self.modules, *norms):
+        for module in self._modules:
             module.training = False
 
-    def outputs(self, inputs: Tensor, model: Any = None) -> Tensor:
-        """Run the front alone. `model` may stand in for calling the model itself."""
-        self._seam.stops = True
-        try:
-            (model or self.model)(inputs)
-        except _Reached as reached:
-            return reached.args[0]
-        finally:
-            self._seam.stops = False
-        raise AssertionError("the front's last module did not run")
 
-    def resume(self, outputs: Tensor) -> Any:
-        """Run the back alone. The front is given a batch of no samples, which costs nothing."""
-        self._seam.stored.value = outputs
+class _Seam(Mixin):
+    """The front's last module, which can give stored outputs in place of its own."""
+
+    depth = 1
+    stored: Slot[Tensor]
+
+    def forward(self, *args: Any, **kwargs: Any) -> Tensor:
+        stored = self.stored.value
+        return super().forward(*args, **kwargs) if stored is None else stored
+
+
+class Back(nn.Module):
+    """The part of a model behind the module `name`, which takes what `run_front` gives.
+
+    A model's `forward` cannot be entered or left halfway. So the whole of it runs, while the
+    modules of the other part do no work and return uninitialised tensors of the right shape.
+    """
+
+    def __init__(self, trace: Trace, name: str) -> None:
+        super().__init__()
+        self.model, self.input_shape = trace.modules[""], trace.once("").input_shape[1:]
+        calls, last = trace.single_calls(), innermost(trace, name)
+        seam = next(call for call in calls if call.module is last)
+        self._in_front = _skippable(trace, [call for call in calls if call.end < seam.start])
+        self._behind = _skippable(trace, [call for call in calls if call.start > seam.end])
+        self._stored: Slot[Tensor] = Slot()
+        extend_(last, _Seam).stored = self._stored
+        self._on_seam = last.register_forward_hook
+        for node in ancestors([seam.output_node]):
+            if hasattr(node, "variable"):  # a weight, such as a transformer's positions
+                node.variable.requires_grad_(False)
+
+    def forward(self, outputs: Tensor) -> Any:
+        inputs = outputs.new_empty(len(outputs), *self.input_shape, dtype=torch.float32)
+        self._stored.value = outputs
         try:
-            return self.model(outputs.new_zeros(0, *self.input_shape, dtype=torch.float32))
+            with _skipped(self._in_front, inputs):
+                return self.model(inputs)
         finally:
-            self._seam.stored.value = None
+            self._stored.value = None
+
+    def run_front(self, inputs: Tensor, model: Callable[[Tensor], Any] | None = None) -> Tensor:
+        """`model` may stand in for calling the model itself."""
+        kept: list[Tensor] = []
+        with (
+            self._on_seam(lambda _, __, output: kept.append(output.clone())),
+            _skipped(self._behind, inputs),
+        ):
+            (model or self.model)(inputs)
+        return kept[0]
 
     @torch.no_grad()
-    def can_be_skipped(self) -> bool:
-        """Not every model takes an empty batch, or gives the same result after one."""
+    def matches_model(self) -> bool:
+        """Whether the two parts give what the whole does. They do not if the back also depends on
+        the front through something that has no gradient, such as a mask."""
         inputs = torch.linspace(-2, 2, 2 * math.prod(self.input_shape)).view(2, *self.input_shape)
         whole = self.model.eval()(inputs)
-        with suppress(RuntimeError, IndexError, ValueError, ZeroDivisionError, AssertionError):
-            return torch.allclose(self.resume(self.outputs(inputs)), whole, atol=1e-4)
+        with suppress(RuntimeError, IndexError, ValueError, AssertionError):
+            return torch.allclose(self(self.run_front(inputs)), whole, atol=1e-4)
         return False
+
+
+def _skippable(trace: Trace, calls: list[Call]) -> dict[nn.Module, tuple[int, ...]]:
+    """The outermost of these modules that make one batch from the data, with a sample's shape."""
+    outermost: list[Call] = []
+    for call in calls:
+        gives_batch = call.output_shape[:1] == (BATCH_SIZE,)
+        is_inner = bool(outermost) and outermost[-1].contains(call)
+        if gives_batch and call.output_node in trace.flow.parents and not is_inner:
+            outermost.append(call)
+    return {call.module: call.output_shape[1:] for call in outermost}
+
+
+@contextmanager
+def _skipped(shapes: dict[nn.Module, tuple[int, ...]], inputs: Tensor) -> Iterator[None]:
+    def blank(shape: tuple[int, ...], *_: object, **__: object) -> Tensor:
+        return inputs.new_empty(len(inputs), *shape)
+
+    for module, shape in shapes.items():
+        module.forward = partial(blank, shape)
+    try:
+        yield
+    finally:
+        for module in shapes:
+            del module.forward

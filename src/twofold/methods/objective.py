@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch._compile import _disable_dynamo  # torch.compiler's would import the compiler
 
 from twofold import functional
 from twofold.errors import InputError
@@ -18,6 +17,7 @@ from twofold.methods.outputs import all_logits
 from twofold.methods.shard import Shard
 from twofold.methods.step import Mix, Slot, Step
 from twofold.precision import at_least_float32
+from twofold.private_torch import never_compiled
 
 
 class Outcome(NamedTuple):
@@ -35,6 +35,18 @@ class Outcome(NamedTuple):
     mix: Mix | None
 
 
+class Attached(NamedTuple):
+    """What was put into a model."""
+
+    dpl: DPL | None
+    dpm: DPM | None
+    units: dict[str, tuple[str, ...]]
+    """The layers that each unit's DPM feeds."""
+    units_in_front: int
+    """How many of the units lie in front of DPL's cut."""
+    step_slot: Slot[Step]
+
+
 class Objective(nn.Module):
     """A model's training loss under the attached methods. `attach_` makes it.
 
@@ -46,23 +58,18 @@ class Objective(nn.Module):
     def __init__(
         self,
         model: nn.Module,
-        dpl: DPL | None,
-        dpm: DPM | None,
+        attached: Attached,
         criterion: Criterion,
-        auxiliary_weight: float,
+        auxiliary_weight: float = 0.3,
+        blend: Callable[[Tensor, Mix], tuple[Tensor, Mix]] | None = None,
     ) -> None:
+        """`blend` mixes the inputs themselves, and not at a cut, as the controls do."""
         super().__init__()
-        self.model, self.dpl, self.dpm = model, dpl, dpm
-        self.criterion, self.auxiliary_weight = criterion, auxiliary_weight
-        self.run: Callable[[Tensor], Any] | None = None
-        """Set to call the model in another way, as from a cache of its front's outputs."""
-        self.blend: Callable[[Tensor, Mix], tuple[Tensor, Mix]] | None = None
-        """Set to mix the inputs themselves, and not at a cut, as the controls do."""
+        self.model, self.criterion, self.auxiliary_weight = model, criterion, auxiliary_weight
+        self.dpl, self.dpm, self.units, self.units_in_front, self.step_slot = attached
+        self.blend = blend
         self.global_batch = True
         """Under DistributedDataParallel, whether the DPM's losses cover all ranks' samples."""
-        self.units: dict[str, tuple[str, ...]] = {}
-        self.units_in_front = 0
-        self.step_slot: Slot[Step] = Slot()
         self._wrapping_checked = False
 
     @property
@@ -97,7 +104,7 @@ class Objective(nn.Module):
             return self._outcome(*outputs, labels, mix, None)
         return self._shared_outcome(*outputs, labels, mix, shard)
 
-    @_disable_dynamo  # or each new division of the batch would be compiled
+    @never_compiled  # or each new division of the batch would be compiled
     def _shared_outcome(self, *arguments: Any) -> Outcome:
         return self._outcome(*arguments)
 
@@ -153,9 +160,7 @@ class Objective(nn.Module):
         """Each output's logits, and the decision logits. Raises if a method was left out."""
         self.step_slot.value = step = Step(mix)
         try:
-            logits = [
-                at_least_float32(part) for part in all_logits((self.run or self.model)(inputs))
-            ]
+            logits = [at_least_float32(part) for part in all_logits(self.model(inputs))]
         finally:
             self.step_slot.value = None
         if mix and step.times_mixed != 1:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from twofold.precision import without_autocast
+from twofold.private_torch import padding_of
 
 
 class Axis(NamedTuple):
@@ -49,7 +50,7 @@ def geometry_of(conv: Any, features: Tensor, output: Tensor) -> Geometry:
         inputs, outputs = features.shape[2 + axis], output.shape[2 + axis]
         kernel, stride, dilation = conv.kernel_size[axis], conv.stride[axis], conv.dilation[axis]
         # The declared padding, resolved for "same" and "valid" too, with width first.
-        before, after = conv._reversed_padding_repeated_twice[2 - 2 * axis : 4 - 2 * axis]
+        before, after = padding_of(conv)[2 - 2 * axis : 4 - 2 * axis]
         # What a layer pads beyond that it splits as TensorFlow does, with the odd pixel last.
         more = (outputs - 1) * stride + (kernel - 1) * dilation + 1 - (before + inputs + after)
         zeros_before = before + max(more, 0) // 2 if conv.padding_mode == "zeros" else None

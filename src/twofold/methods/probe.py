@@ -14,6 +14,7 @@ from torch.autograd.graph import Node
 from twofold.errors import InputError
 from twofold.methods.flow import Flow
 from twofold.methods.outputs import all_logits
+from twofold.private_torch import own_buffers
 from twofold.seeds import seeded_globally
 
 BATCH_SIZE = 2
@@ -105,7 +106,7 @@ def _describe(value: object) -> tuple[tuple[int, ...], Node | None]:
 @contextmanager
 def _rehearsing(model: nn.Module, device: torch.device) -> Iterator[None]:
     """Training mode, since auxiliary outputs exist only there, on copies of all that it changes."""
-    saved = [(module, module.training, dict(module._buffers)) for module in model.modules()]
+    saved = [(module, module.training, dict(own_buffers(module))) for module in model.modules()]
     generator_device = None if device.type == "meta" else device
     try:
         with (
@@ -116,9 +117,9 @@ def _rehearsing(model: nn.Module, device: torch.device) -> Iterator[None]:
             for module, _, buffers in saved:
                 module.training = True
                 for name, buffer in buffers.items():
-                    module._buffers[name] = None if buffer is None else buffer.clone()
+                    own_buffers(module)[name] = None if buffer is None else buffer.clone()
             yield
     finally:
         for module, training, buffers in saved:
             module.training = training
-            module._buffers.update(buffers)
+            own_buffers(module).update(buffers)

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, distributed
-from torch._compile import _disable_dynamo  # torch.compiler's would import the compiler
-from torch.nn.parallel import DistributedDataParallel
+
+from twofold.private_torch import calling_ddp, never_compiled
 
 
 class Shard(NamedTuple):
@@ -15,10 +15,10 @@ class Shard(NamedTuple):
     group: Any = None
 
     @classmethod
-    @_disable_dynamo
+    @never_compiled
     def of(cls, inputs: Tensor) -> "Shard | None":
         """Ask the other ranks for their sizes, if this is a call by DistributedDataParallel."""
-        if (wrapper := DistributedDataParallel._get_active_ddp_module()) is None:
+        if (wrapper := calling_ddp()) is None:
             return None
         group = wrapper.process_group
         ones = cls((1,) * group.size(), group.rank(), group)

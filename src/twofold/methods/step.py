@@ -6,6 +6,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
+from twofold.private_torch import backward_pass_id
+
 Value = TypeVar("Value")
 
 
@@ -31,11 +33,11 @@ class Slot(Generic[Value]):
         if self.value is not None or torch.compiler.is_compiling() or self._replayed is None:
             return self.value
         backward_pass, value = self._replayed
-        return value if backward_pass == torch._C._current_graph_task_id() else None
+        return value if backward_pass == backward_pass_id() else None
 
     def replay(self, value: Value) -> None:
         """Hold `value` for the backward pass that is running now, and for nothing after it."""
-        self._replayed = torch._C._current_graph_task_id(), value
+        self._replayed = backward_pass_id(), value
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Slot, ()

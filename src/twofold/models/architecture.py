@@ -39,7 +39,8 @@ class Architecture:
     any_channels: bool = True
     members: int = 1
     """Networks side by side, which vote."""
-    takes_sound: bool = False
+    kind: str | None = None
+    """The only kind of data that it takes, if there is one."""
     clip_norm: float | None = None
     """The gradient clipping without which it diverges, for recipes that set none."""
     stable_init: str | None = None

@@ -1,13 +1,21 @@
 """Models by name."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from twofold.errors import InputError, require, require_choice
 from twofold.models import compact, densenet, googlenet, lenet, nin, resnet, vgg
 from twofold.models.architecture import Architecture
 from twofold.models.libraries import timm_architecture, torchvision_architecture
+from twofold.models.own import OwnModel
+from twofold.seeds import seeded_globally
+
+Found = TypeVar("Found")
 
 _RESNETS = {
     18: partial(resnet.resnet, branch=resnet.basic, depths=(2, 2, 2, 2)),
@@ -35,9 +43,9 @@ def _densenet(*depths: int) -> Architecture:
 
 def _compact(*widths: int, size: int = 32, members: int = 1, **options: bool) -> Architecture:
     build = partial(compact.compact, widths=widths, members=members, **options)
-    placement = compact.PLACEMENT if members == 1 else compact.COMMITTEE_PLACEMENT
+    placement = compact.PLACEMENT if members == 1 else compact.ENSEMBLE_PLACEMENT
     if options.get("sound"):
-        return Architecture(build, placement, channels=1, size=(40, 101), takes_sound=True)
+        return Architecture(build, placement, channels=1, size=(40, 101), kind="sound")
     return Architecture(build, placement, size=(size, size), members=members)
 
 
@@ -54,7 +62,7 @@ ARCHITECTURES = {
     "compact-sound": _compact(48, 96, 128, sound=True),
     "lenet5": Architecture(lenet.lenet5, lenet.PLACEMENT, "dpl-mnist", 1, (28, 28)),
     "speech-lenet": Architecture(
-        lenet.speech_lenet, lenet.PLACEMENT, "dpl-speech", 1, (161, 101), 30, takes_sound=True
+        lenet.speech_lenet, lenet.PLACEMENT, "dpl-speech", 1, (161, 101), 30, kind="sound"
     ),
     **{
         f"cifar-resnet{depth}": Architecture(build, resnet.PLACEMENT, "dpl-cifar")
@@ -84,8 +92,15 @@ ARCHITECTURES = {
 
 
 def find_architecture(name: str) -> Architecture:
-    """One of the papers' models or our own, `timm/NAME` or `torchvision/NAME`."""
+    """A model of the papers' or ours, `timm/NAME`, `torchvision/NAME`, or the user's own."""
+    if isinstance(name, OwnModel):
+        return name.architecture
     library, _, inner = name.partition("/")
+    if library == OwnModel.PREFIX:
+        raise InputError(
+            f"{inner} is a model of your own, and a run folder holds no code. In Python, give the "
+            "function that builds it again, as model=; export then makes a file that stands alone"
+        )
     if library == "timm":
         return timm_architecture(inner)
     if library == "torchvision":
@@ -124,6 +139,23 @@ def create_model(
     model = build(channels or architecture.channels, classes)
     model.twofold_placement = architecture.placement  # type: ignore[assignment]
     return model
+
+
+def examine_model(
+    name: str, classes: int, shape: tuple[int, ...], examine: Callable[[nn.Module, Tensor], Found]
+) -> Found:
+    """What `examine` finds in a model whose weights do not matter, given a batch of that shape."""
+
+    def run() -> Found:
+        return examine(create_model(name, classes, channels=shape[0]), torch.zeros(2, *shape))
+
+    # The meta device costs nothing, but some models read a tensor's values as they are built or
+    # run, and a user's function may keep what it builds.
+    if not isinstance(name, OwnModel):
+        with suppress(Exception), torch.device("meta"):
+            return run()
+    with seeded_globally(0, "weights to be measured"):
+        return run()
 
 
 def initialise_(model: nn.Module, init: str) -> None:

@@ -15,7 +15,7 @@ from twofold.methods.placement import Placement
 from twofold.models.layers import chain, conv
 
 PLACEMENT = Placement(cut="stem", units={"stage*": ("conv*",)})
-COMMITTEE_PLACEMENT = Placement(cut="stem", units={"members.*.stage*": ("conv*",)})
+ENSEMBLE_PLACEMENT = Placement(cut="stem", units={"members.*.stage*": ("conv*",)})
 
 
 class Whitening(nn.Conv2d):
@@ -61,7 +61,7 @@ class Peak(nn.Module):
         return features.amax((2, 3)) / 8
 
 
-class Committee(nn.ModuleList):
+class Ensemble(nn.ModuleList):
     """Networks that each learn by their own loss, and answer by the mean of their logits."""
 
     def forward(self, features: Tensor) -> Tensor | tuple[Tensor, ...]:
@@ -105,4 +105,4 @@ def compact(
 
     if members == 1:
         return chain(stem=stem, **body())
-    return chain(stem=stem, members=Committee(chain(**body()) for _ in range(members)))
+    return chain(stem=stem, members=Ensemble(chain(**body()) for _ in range(members)))

@@ -25,7 +25,7 @@ def count_parameters(model: nn.Module) -> int:
 
 
 def measure_cost(model: nn.Module, example: Tensor) -> Cost:
-    """Count by running the batch `example` through a model that is in evaluation mode."""
+    """Count by running the batch `example` through the model, in evaluation mode."""
     macs = values = 0
 
     def count(layer: Any, _: object, output: Tensor) -> None:
@@ -39,5 +39,5 @@ def measure_cost(model: nn.Module, example: Tensor) -> Cost:
         for module in model.modules():
             if isinstance(module, nn.Conv2d | nn.Linear):
                 hooks.enter_context(module.register_forward_hook(count))
-        model(example)
+        model.eval()(example)
     return Cost(count_parameters(model), macs, 3 * 4 * values)

@@ -2,12 +2,14 @@
 
 import tomllib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
 from twofold.errors import InputError, describe_unknown
+from twofold.media import TABLES
 from twofold.paths import StrPath, as_path
 from twofold.recipes.recipe import Recipe
 from twofold.storage import from_plain, reading, to_plain
@@ -36,13 +38,12 @@ def load_recipe(name: StrPath) -> Recipe:
     return from_plain(Recipe, plain, name)
 
 
+def as_recipe(given: StrPath | Recipe) -> Recipe:
+    return given if isinstance(given, Recipe) else load_recipe(given)
+
+
 def to_toml(recipe: Recipe) -> str:
-    plain = to_plain(recipe)
-    # These are not written when off, so that earlier studies still know their runs' recipes.
-    for key in ("standardize", "constant"):
-        if not plain["dpm"][key]:
-            del plain["dpm"][key]
-    return tomli_w.dumps(plain)
+    return tomli_w.dumps(to_plain(recipe))
 
 
 def with_settings(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
@@ -51,11 +52,12 @@ def with_settings(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
     plain = to_plain(recipe.stretched(epochs) if isinstance(epochs, int) else recipe)
     for dotted, value in settings.items():
         table, _, key = dotted.partition(".")
-        if key and (table == "sound" or isinstance(plain.get(table), dict)):
+        if key and (table in TABLES.values() or isinstance(plain.get(table), dict)):
             plain.setdefault(table, {})[key] = value
         else:
             plain[dotted] = value
-    return from_plain(Recipe, plain, "settings")
+    # The name of a user's own model carries more than its text.
+    return replace(from_plain(Recipe, plain, "settings"), model=settings.get("model", recipe.model))
 
 
 def differences(old: Recipe, new: Recipe) -> list[str]:

@@ -4,16 +4,15 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from twofold.data.batches import Augmentation
-from twofold.data.images import Framing
-from twofold.data.sounds import Sound
 from twofold.data.splits import Selection
+from twofold.device.hardware import Precision
 from twofold.errors import require, require_not_negative, require_positive
+from twofold.media import MediaTables
+from twofold.media.augment import Augmentation
 from twofold.methods.dpl import DPL
 from twofold.methods.dpm import DPM
 from twofold.storage import STRICT
 
-Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Method = Literal["plain", "dpl", "dpm", "dpl+dpm", "mixup", "cutmix", "se"]
 
 
@@ -115,10 +114,10 @@ class Tuning:
 @dataclass(frozen=True, kw_only=True)
 class Calibration:
     """How the model's confidence is made honest. A large enough validation split is used instead
-    of holding any training sample back."""
+    of setting any training sample aside."""
 
     share: float = 0.0
-    """Hold this share of the training samples back, and fit a temperature to them. 0 fits none."""
+    """Set this share of the training samples aside, and fit a temperature to them. 0 fits none."""
     rejoin: float = 0.75
     """The share of the epochs that come after that, and train on every sample."""
     restart: bool = True
@@ -131,7 +130,7 @@ class Calibration:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Recipe(MediaTables):
     __pydantic_config__ = STRICT
 
     model: str
@@ -158,9 +157,6 @@ class Recipe:
     precision: Precision = "auto"
     compile: Literal["auto", "always", "never"] = "auto"
     data: Selection = field(default_factory=Selection)
-    input: Framing = field(default_factory=Framing)
-    sound: Sound | None = None
-    """Set for sound, in which case it takes the place of `input`."""
     augment: Augmentation = field(default_factory=Augmentation)
     sampler: Sampling = field(default_factory=Sampling)
     optimizer: Optimizer = field(default_factory=Optimizer)
@@ -181,12 +177,13 @@ class Recipe:
         early = all(drop < self.epochs for drop in drops)
         require(early, "schedule.drops", drops, f"below epochs ({self.epochs})")
 
-    @property
-    def decoder(self) -> Framing | Sound:
-        return self.sound or self.input
-
     def uses(self, method: Literal["dpl", "dpm", "se"]) -> bool:
         return method in self.method.split("+")
+
+    @property
+    def methods(self) -> tuple[DPL | None, DPM | None]:
+        """The settings of each that the run uses."""
+        return self.dpl if self.uses("dpl") else None, self.dpm if self.uses("dpm") else None
 
     @property
     def classes_per_batch(self) -> int | None:

@@ -1,5 +1,6 @@
 """Filling the templates. All that goes into a page is escaped."""
 
+import base64
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -7,8 +8,12 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from twofold.output import percent
-from twofold.report.media import address
 from twofold.storage import write_whole
+
+
+def address(content: bytes, kind: str) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
 
 _PAGES = Environment(
     loader=PackageLoader("twofold.report"),

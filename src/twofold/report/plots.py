@@ -12,11 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from twofold.classifier.insight import Decisions
-from twofold.classifier.metrics import Answers, accuracy_by_coverage
-from twofold.data.workers import peek
+from twofold.classifier.explain import Decisions
+from twofold.media.workers import spread
+from twofold.runs.result import History
 from twofold.studies.comparison import Comparison
-from twofold.training.checkpoint import History
+from twofold.tasks.score import Answers, accuracy_by_coverage
 
 Curves = Mapping[str, Sequence[History]]
 """By name, the histories of runs that differ in their seed."""
@@ -76,7 +76,8 @@ def _plot_curves(axes: Any, curves: Curves, key: str) -> None:
         epochs = [number for number, entry in enumerate(runs[0], 1) if key in entry]
         values = np.array([[entry[key] for entry in run if key in entry] for run in runs])
         values = values if key == "loss" else 100 * (1 - values)
-        (line,) = axes.plot(epochs, values.mean(0), label=name, marker="o" * (len(epochs) < 12))
+        marker = "o" if len(epochs) < 12 else ""
+        (line,) = axes.plot(epochs, values.mean(0), label=name, marker=marker)
         axes.fill_between(
             epochs, values.min(0), values.max(0), color=line.get_color(), alpha=0.15, lw=0
         )
@@ -90,7 +91,7 @@ def _plot_curves(axes: Any, curves: Curves, key: str) -> None:
 def coverage(answers: Answers) -> bytes:
     shares, accuracies = accuracy_by_coverage(answers)
     # The first few samples alone would make the line jump.
-    points = [*peek(range(len(shares) // 20, len(shares)), 500), len(shares) - 1]
+    points = [*spread(range(len(shares) // 20, len(shares)), 500), len(shares) - 1]
     with _drawing(png := io.BytesIO(), 4.4, 3) as axes:
         axes.plot(shares[points], 100 * accuracies[points])
         axes.set(

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from twofold.classifier.insight import Decisions
-from twofold.classifier.result import Result
+from twofold.classifier.explain import Decisions
+from twofold.runs.result import Result
 from twofold.storage import write_csv, write_json, write_whole
 from twofold.studies.comparison import Comparison
 from twofold.studies.papers import Row

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from twofold.classifier.result import Result
-from twofold.classifier.scoring import Score
 from twofold.errors import counted
 from twofold.output import Shown
+from twofold.runs.result import Result
 from twofold.studies.differences import Difference, paired_difference, spread_of
 from twofold.studies.sheet import Sheet, mean_and_spread
+from twofold.tasks.score import Score
 
 BASELINE = "plain"
 
@@ -102,7 +102,7 @@ class Comparison(Shown):
         notes = [
             f"Accuracy is the last epoch's, on {self.count:,} {self.split} samples.",
             "Runs of one seed share their samples, initial weights and epochs. The intervals hold "
-            "together, and cover the luck of the seed.",
+            "together, and cover the variation between seeds.",
             "Seconds are a run's, while it shares the hardware; --at-once 1 times each alone.",
             self._advice_in_words(),
         ]

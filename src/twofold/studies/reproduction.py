@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-from twofold.classifier.result import Result
-from twofold.classifier.scoring import Score
 from twofold.output import Shown
+from twofold.runs.result import Result
 from twofold.studies.comparison import flat_difference
 from twofold.studies.differences import Difference, paired_difference, spread_of
 from twofold.studies.papers import TITLES, Figure, Row
 from twofold.studies.sheet import Sheet, mean_and_spread
+from twofold.tasks.score import Score
 
 _METRICS = {
     "top1_error": ("error, %", ".2f"),
@@ -121,7 +121,8 @@ def _line(
         status = "; ".join(finding.departures) or "as in the paper"
     if row.recipe and "quoted" in figure.note:
         status += "; the paper's figure is quoted"
-    status += "; a control of ours" * row.is_extra
+    if row.is_extra:
+        status += "; a control of ours"
     if finding and control and figure.metric.startswith("top1"):
         ours, theirs = (
             {r.recipe.seed: _score(r, figure) for r in f.runs} for f in (finding, control)

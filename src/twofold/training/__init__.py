@@ -1,1 +1,1 @@
-"""The one training loop, and what it needs: hardware, compilation and the run folder."""
+"""`fit`, and the one training loop."""

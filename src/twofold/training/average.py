@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+from twofold.private_torch import lerp_each_
+
 
 class Average:
     """Over about `steps` steps. With 2 or fewer, it does nothing."""
@@ -20,7 +22,7 @@ class Average:
     @torch.no_grad()
     def update_(self) -> None:
         if self.means:
-            torch._foreach_lerp_(list(self.means.values()), list(self.live.values()), self.rate)
+            lerp_each_(list(self.means.values()), list(self.live.values()), self.rate)
 
     @torch.no_grad()
     def adopt_(self) -> None:

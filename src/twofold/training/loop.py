@@ -4,34 +4,45 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from twofold.classifier.classifier import Classifier
+from twofold.device.compilation import CompiledObjective, should_compile
+from twofold.device.cuda_graphs import GraphedStep
+from twofold.device.hardware import kernel_search
 from twofold.errors import DivergedError
-from twofold.methods.front import Front
+from twofold.methods.front import Back, Front
 from twofold.methods.objective import Objective, Outcome
 from twofold.methods.shard import Shard
 from twofold.methods.step import Mix
 from twofold.seeds import seeded, seeded_globally
 from twofold.training.average import Average
-from twofold.training.compilation import CompiledObjective, should_compile
-from twofold.training.cuda_graphs import GraphedStep
 from twofold.training.feed import Feed
-from twofold.training.hardware import kernel_search
 from twofold.training.margins import Margins
 from twofold.training.optimizers import create_optimizer
 from twofold.training.plan import Plan
-from twofold.training.ranks import ALONE, Ranks
-from twofold.training.turns import Job
 
 STEPS_BETWEEN_CHECKS = 100
 """Reading the loss makes the host wait for a GPU, so there it is read only this often."""
 
 
+class Network(NamedTuple):
+    """A model that is ready to train."""
+
+    classifier: Classifier
+    objective: Objective
+    """Of the back, if there is one, and else of the whole backbone."""
+    front: Front | None
+    """The frozen layers."""
+    back: Back | None
+    """The layers behind those, where they train on the front's stored outputs."""
+
+
 @dataclass
-class Tally:
+class PartialEpoch:
     """What is done of the present epoch."""
 
     steps: int = 0
@@ -48,25 +59,21 @@ class Trainer:
     """
 
     def __init__(
-        self,
-        objective: Objective,
-        feed: Feed,
-        plan: Plan,
-        front: Front | None = None,
-        ranks: Ranks = ALONE,
+        self, network: Network, feed: Feed, plan: Plan, targets: Tensor, margins: Margins
     ) -> None:
-        """The model must be on the feed's device."""
-        self.objective, self.feed, self.plan, self.front = objective, feed, plan, front
-        self.model, self.hardware, self.ranks = objective.model, feed.hardware, ranks
-        self.recipe = recipe = plan.recipe
-        device, dtype = self.hardware.device, self.hardware.dtype
-        self.labels, self.tally = plan.labels.to(device), Tally()
+        self.network, self.feed, self.plan, self.margins = network, feed, plan, margins
+        self.model, self.objective = network.classifier.backbone, network.objective
+        self.hardware, self.recipe = hardware, recipe = feed.hardware, plan.recipe
+        device, dtype, ranks = hardware.device, hardware.dtype, hardware.ranks
+        self.targets, self.partial = targets.to(device), PartialEpoch()
         self.optimizer = create_optimizer(self.model, recipe.optimizer, dtype)
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         self.average = Average(self.model, recipe.average * plan.steps)
-        self.margins = Margins(len(self.labels), device)
-        self.forward, self.compiled = ranks.wrap(objective), None
-        if not objective.run and should_compile(recipe, self.model, device, plan.steps):
+        self.forward, self.compiled = ranks.wrap(self.objective), None
+        shape = recipe.modality.input_shape
+        if not network.back and should_compile(
+            recipe.compile, self.model, shape, device, plan.steps
+        ):
             self.compiled = CompiledObjective(self.forward, device, fixed_shapes=plan.is_even)
         self.update: Callable[..., Tensor] = self.step
         # In float16, only the fused optimizers can skip an overflowed step without waiting.
@@ -75,35 +82,39 @@ class Trainer:
             self.update = GraphedStep(self.step)
         self.loss_names: list[str] = []
 
-    def epoch(self, epoch: int) -> Job[dict[str, Any]]:
-        """Train what is left of epoch number `epoch`, from 0, and return its entry."""
-        tally, device, ranks = self.tally, self.hardware.device, self.ranks
-        started = time.perf_counter() - tally.seconds
+    def epoch(
+        self, epoch: int, after_step: Callable[[float], object] | None = None
+    ) -> dict[str, Any]:
+        """Train what is left of epoch number `epoch`, from 0, and return its entry for the history.
+        `after_step` gets the share of the epoch that each step was."""
+        done, device, ranks = self.partial, self.hardware.device, self.hardware.ranks
+        started = time.perf_counter() - done.seconds
         batches, scales = self.plan.epoch(epoch)
         count = sum(map(len, batches))
 
         self.objective.train()
-        if self.front:
-            self.front.eval()
+        if self.network.front:
+            self.network.front.eval()
         with seeded_globally(self.recipe.seed, "dropout", epoch, device) as move_to:
-            for arguments in self._draw(epoch, batches, scales, tally.steps):
-                move_to(tally.steps * ranks.count + ranks.rank)
-                losses, share = self.update(*arguments), len(batches[tally.steps]) / count
-                tally.losses, tally.names = tally.losses + share * losses, self.loss_names
-                tally.steps, tally.seconds = tally.steps + 1, time.perf_counter() - started
-                if device.type == "cpu" or tally.steps % STEPS_BETWEEN_CHECKS == 0:
-                    _require_finite(tally.losses[0], "the loss", epoch)
-                yield share
+            for arguments in self._arguments(epoch, batches, scales, done.steps):
+                move_to(done.steps * ranks.count + ranks.rank)
+                losses, share = self.update(*arguments), len(batches[done.steps]) / count
+                done.losses, done.names = done.losses + share * losses, self.loss_names
+                done.steps, done.seconds = done.steps + 1, time.perf_counter() - started
+                if device.type == "cpu" or done.steps % STEPS_BETWEEN_CHECKS == 0:
+                    _require_finite(done.losses[0], "the loss", epoch)
+                if after_step:
+                    after_step(share)
 
         if any(epoch == cycle[-1] for cycle in self.plan.cycles):
             self.average.adopt_()
         ranks.copy_first_(self.model.buffers())
         self.require_finite(epoch)
-        self.tally = Tally()
+        self.partial = PartialEpoch()
         return {
             "epoch": epoch + 1,
             "learning_rate": self.recipe.optimizer.learning_rate * scales[-1],
-            **dict(zip(tally.names, tally.losses.tolist(), strict=True)),
+            **dict(zip(done.names, done.losses.tolist(), strict=True)),
             "train_seconds": time.perf_counter() - started,
         }
 
@@ -111,19 +122,19 @@ class Trainer:
         self,
         samples: Tensor,
         rows: Tensor,
-        chance: Tensor,
+        draws: Tensor,
         mix: Mix | None,
         scale: Tensor | float,
         shard: Shard | None = None,
     ) -> Tensor:
         """Update the weights once, and return the losses. Nothing here waits for the device."""
-        images, labels = self.feed.inputs(samples, chance), self.labels[rows]
+        inputs, targets = self.feed.inputs(samples, draws), self.targets[rows]
         is_usual = self.plan.is_usual(sum(shard.sizes) if shard else len(rows))
         # The short batches at an epoch's end are not worth a second compilation.
         forward = self.compiled if self.compiled and is_usual else self.forward
         with kernel_search(self.plan.is_even and is_usual):
             with self.hardware.autocast():
-                outcome: Outcome = forward(images, labels, mix, shard)
+                outcome: Outcome = forward(inputs, targets, mix, shard)
             self.scaler.scale(outcome.loss).backward()
         if self.recipe.optimizer.clip_norm:
             self.scaler.unscale_(self.optimizer)
@@ -134,18 +145,20 @@ class Trainer:
         self.scaler.update()
         self.optimizer.zero_grad()
         self.average.update_()
-        self.margins.add_(rows, labels, outcome.logits.detach(), outcome.mix)
+        self.margins.add_(rows, targets, outcome.logits.detach(), outcome.mix)
         self.loss_names = ["loss", *outcome.terms]
-        return self.ranks.average_(torch.stack([outcome.loss, *outcome.terms.values()]).detach())
+        return self.hardware.ranks.average_(
+            torch.stack([outcome.loss, *outcome.terms.values()]).detach()
+        )
 
     def require_finite(self, epoch: int) -> None:
-        _require_finite(self.tally.losses.sum(), "the loss", epoch)
+        _require_finite(self.partial.losses.sum(), "the loss", epoch)
         # Other buffers are constant, and may be infinite on purpose, as a bound for clipping is.
         statistics = (t for name, t in self.model.named_buffers() if ".running_" in f".{name}")
         state = [tensor.detach() for tensor in (*self.model.parameters(), *statistics)]
         _require_finite(torch.nn.utils.get_total_norm(state), "a weight", epoch)
 
-    def _draw(
+    def _arguments(
         self, epoch: int, batches: list[Tensor], scales: list[float], start: int
     ) -> Iterator[Any]:
         """This rank's arguments for each step from `start` on. Every rank draws the whole epoch,
@@ -153,7 +166,7 @@ class Trainer:
         if start == len(batches):
             return iter(())
         send, sizes = self.hardware.send, list(map(len, batches))
-        shards = [self.ranks.shard(size) for size in sizes[start:]]
+        shards = [self.hardware.ranks.shard(size) for size in sizes[start:]]
 
         def ours(parts: Any) -> list[Tensor]:
             return [part[shard.rows] for part, shard in zip(parts[start:], shards, strict=True)]
@@ -161,22 +174,24 @@ class Trainer:
         def sent(parts: list[Tensor]) -> tuple[Tensor, ...]:
             return send(torch.cat(parts)).split(list(map(len, parts)))
 
-        chances = ours(self.feed.chance(torch.cat(batches), self.recipe.seed, epoch).split(sizes))
+        draws = ours(self.feed.draw(torch.cat(batches), self.recipe.seed, epoch).split(sizes))
         mixes: Iterable[Mix | None] = [None] * len(shards)
         if dpl := self.objective.dpl:
             mixing = seeded(self.recipe.seed, "mixing", epoch)
             lams, pairings = zip(*(dpl.draw(size, mixing) for size in sizes), strict=True)
-            done = (epoch + torch.arange(len(sizes)) / len(sizes)) / self.recipe.epochs
-            mixed = torch.stack(lams).where(done < 1 - self.recipe.schedule.unmixed, 1)
+            places = (epoch + torch.arange(len(sizes)) / len(sizes)) / self.recipe.epochs
+            mixed = torch.stack(lams).where(places < 1 - self.recipe.schedule.unmixed, 1)
             pairs = ours(pairings)
-            if self.ranks.count > 1:  # pairs stay within a rank
+            if self.hardware.ranks.count > 1:  # pairs stay within a rank
                 pairs = [part.argsort() for part in pairs]
             mixes = map(Mix, send(mixed[start:]), sent(pairs))
         # A graph would freeze a Python number at the value that it was recorded with.
         rates = send(torch.tensor(scales)) if isinstance(self.update, GraphedStep) else scales
-        samples = self.feed.batches(ours(batches), torch.cat(chances), epoch)
-        columns = [samples, sent(ours(batches)), sent(chances), mixes, rates[start:]]
-        return zip(*columns, *[shards] * (self.ranks.count > 1), strict=True)
+        samples = self.feed.batches(ours(batches), torch.cat(draws), epoch)
+        columns: list[Any] = [samples, sent(ours(batches)), sent(draws), mixes, rates[start:]]
+        if self.hardware.ranks.count > 1:
+            columns.append(shards)
+        return zip(*columns, strict=True)
 
 
 def _require_finite(value: Tensor, what: str, epoch: int) -> None:

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from twofold.private_torch import leave_scaling_to_scaler_
+
 
 class Muon(torch.optim.AdamW):
     """The group marked `muon` steps along its orthogonalised momentum, by the share `lr` of each
@@ -19,7 +21,7 @@ class Muon(torch.optim.AdamW):
     ) -> None:
         super().__init__(groups, **options)
         self.dtype = torch.bfloat16 if dtype == torch.bfloat16 else torch.float32
-        self._step_supports_amp_scaling = False  # so that a scaler unscales, and skips overflows
+        leave_scaling_to_scaler_(self)
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]

@@ -37,12 +37,14 @@ def create_optimizer(
 
     def kind(weight: Tensor) -> str:
         is_filters = weight.ndim == 4 and weight[0].numel() > 25  # not a stem's, nor depthwise
-        return "muon" if is_filters and settings.name == "muon" else "decayed" * (weight.ndim > 1)
+        if is_filters and settings.name == "muon":
+            return "muon"
+        return "decayed" if weight.ndim > 1 else "undecayed"
 
     kinds = {
         "muon": {"initial_lr": settings.muon_rate, "muon": True},
         "decayed": {"initial_lr": rate},
-        "": {"initial_lr": rate, "weight_decay": 0.0},
+        "undecayed": {"initial_lr": rate, "weight_decay": 0.0},
     }
     members = {name: [pair for pair in weights if kind(pair[1]) == name] for name in kinds}
     groups = [{"params": members[name], **kinds[name]} for name in kinds if members[name]]

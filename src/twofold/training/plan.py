@@ -17,29 +17,29 @@ class _Phase(NamedTuple):
 
 
 class Plan:
-    """Samples that are held back to calibrate on join the others after `turn` epochs."""
+    """The rows that are set aside to calibrate on join the others after `calibration_epoch`."""
 
-    def __init__(self, labels: Tensor, recipe: Recipe, held_back: Sequence[int] = ()) -> None:
-        self.labels, self.recipe, epochs = labels, recipe, recipe.epochs
-        rows, held = torch.arange(len(labels)), torch.tensor(held_back, dtype=torch.int64)
-        self.first_rows, later = rows[~torch.isin(rows, held)], 0
-        if held_back and recipe.calibration.rejoin:
+    def __init__(self, strata: Tensor, recipe: Recipe, aside: Sequence[int] = ()) -> None:
+        self.strata, self.recipe, epochs = strata, recipe, recipe.epochs
+        rows, late = torch.arange(len(strata)), torch.tensor(aside, dtype=torch.int64)
+        self.first_rows, later = rows[~torch.isin(rows, late)], 0
+        if aside and recipe.calibration.rejoin:
             later = min(max(round(recipe.calibration.rejoin * epochs), 1), epochs - 1)
-        self.turn = turn = epochs - later
+        self.calibration_epoch = early = epochs - later
         self.cycles = [range(epochs)]
         """The epochs of each pass through the schedule."""
         if later and recipe.calibration.restart:
-            self.cycles = [range(turn), range(turn, epochs)]
-        self._phases = [self._phase(turn, self.first_rows), self._phase(later, rows)]
+            self.cycles = [range(early), range(early, epochs)]
+        self._phases = [self._phase(early, self.first_rows), self._phase(later, rows)]
         self.steps = sum(each.epochs * len(each.sampler) for each in self._phases if each.epochs)
         self.is_even = self._phases[0].sampler.groups == 1
         """Whether all batches but an epoch's last have one size."""
 
     def epoch(self, number: int) -> tuple[list[Tensor], list[float]]:
         """Each step's rows, and the multiplier of its rate."""
-        _, rows, sampler = self._phases[number >= self.turn]
+        _, rows, sampler = self._phases[number >= self.calibration_epoch]
         batches = [rows[places] for places in sampler.batches(number)]
-        cycle = self.cycles[-1 if number >= self.turn else 0]
+        cycle = self.cycles[-1 if number >= self.calibration_epoch else 0]
         schedule = self.recipe.schedule.stretched(self.recipe.epochs, len(cycle))
         parts = (step / len(batches) for step in range(1, len(batches) + 1))
         return batches, [schedule.scale(number - cycle.start, len(cycle), part) for part in parts]
@@ -51,5 +51,5 @@ class Plan:
     def _phase(self, epochs: int, rows: Tensor) -> _Phase:
         size, limit = self.recipe.batch_size, self.recipe.classes_per_batch
         return _Phase(
-            epochs, rows, LoadShuffleSplit(self.labels[rows], size, limit, self.recipe.seed)
+            epochs, rows, LoadShuffleSplit(self.strata[rows], size, limit, self.recipe.seed)
         )

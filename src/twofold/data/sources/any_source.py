@@ -50,9 +50,8 @@ def _read_path(data: str | PathLike[str], label_column: str | None) -> Table:
         if data not in DOWNLOADS:
             close = str(data).lower().replace("-", "").replace("_", "")
             names = [name for name in DOWNLOADS if name.replace("-", "") == close]
-            raise InputError(
-                f"{path} does not exist" + f"; did you mean {listing(names)}?" * bool(names)
-            )
+            guess = f"; did you mean {listing(names)}?" if names else ""
+            raise InputError(f"{path} does not exist{guess}")
         path = downloaded(str(data))
     if is_archive(path):
         path = unpacked(path)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from twofold.data.items import Member, Pixels
 from twofold.data.table import Sample, Table
 from twofold.errors import InputError
+from twofold.media.items import Member, Pixels
 from twofold.storage import reading
 
 _PIXELS = 3 * 32 * 32

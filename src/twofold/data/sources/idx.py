@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from twofold.data.items import Member, Pixels
 from twofold.data.table import Sample, Table
 from twofold.errors import InputError
+from twofold.media.items import Member, Pixels
 
 MNIST_SAMPLE = Path(__file__).parents[1] / "mnist_sample"
 

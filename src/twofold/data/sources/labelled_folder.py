@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from twofold.data.files import sort_files, subfolders, walk
-from twofold.data.items import Item
 from twofold.data.labels import require_one_spelling
 from twofold.data.sources.columns import ambiguous_labels, candidates
 from twofold.data.sources.file_index import FileIndex, split_of_sheet
@@ -16,6 +15,7 @@ from twofold.data.sources.manifest import Manifest
 from twofold.data.sources.sheets import SHEET_SUFFIXES, read_sheet
 from twofold.data.table import LeftOut, Sample, Table, as_label, split_named, split_within
 from twofold.errors import InputError, listing
+from twofold.media.items import Item
 
 FOLDER, FILENAME = "folder", "filename"
 """As `--label-column`, these take the labels from those names."""

@@ -22,8 +22,8 @@ from twofold.data.sources.file_index import FileIndex
 from twofold.data.sources.sheets import Sheet, file_named, read_sheet
 from twofold.data.splits import UNUSED
 from twofold.data.table import SPLITS, LeftOut, Sample, Table, as_label, split_named
-from twofold.data.workers import peek
 from twofold.errors import InputError, describe_unknown, listing
+from twofold.media.workers import spread
 
 _LOOKS = 40
 _YES, _NO = ("1", "1.0", "true"), ("0", "0.0", "false", "")
@@ -74,7 +74,7 @@ class Manifest:
         cells = self.sheet.column(self.input)
         pairs = zip(cells, self.sheet.lines, strict=True)
         direct = [file_named(cell, self.path, line) for cell, line in pairs]
-        some = peek(direct, _LOOKS)
+        some = spread(direct, _LOOKS)
         if 2 * sum(map(Path.is_file, some)) > len(some):
             return direct
         found = []
@@ -143,7 +143,7 @@ class Manifest:
     def _column_of_files(self) -> int:
         header, shares = self.sheet.header, {}
         for place in set(range(len(header))) - set(candidates(header, "label")):
-            cells = peek(self.sheet.column(place), _LOOKS)
+            cells = spread(self.sheet.column(place), _LOOKS)
             has_suffixes = any(Path(cell).suffix.lower() in KINDS for cell in cells)
             if share := has_suffixes + self.index.share_found(cells, self.path):
                 # Row numbers may happen to be the files' names too.

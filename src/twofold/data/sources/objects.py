@@ -12,12 +12,12 @@ from torch import Tensor
 from torch.utils.data import ConcatDataset, IterableDataset, Subset
 
 from twofold.console import say
-from twofold.data.arrays import as_pixels, as_wav
 from twofold.data.files import sort_files
-from twofold.data.items import Member, Spool
 from twofold.data.sources.columns import find_column, require_column
-from twofold.data.table import SPLITS, Kind, LeftOut, Sample, Table, as_label, split_named
+from twofold.data.table import SPLITS, LeftOut, Sample, Table, as_label, split_named
 from twofold.errors import InputError, describe_unknown, require
+from twofold.media import MODALITIES
+from twofold.media.items import Member, Spool
 from twofold.paths import as_path
 from twofold.seeds import seeded_globally
 
@@ -31,7 +31,7 @@ def read_objects(data: Any) -> Table:
     # A Dataset is read through once, since it may be slow, random, or unsafe to share.
     spool = None if isinstance(data, tuple) else Spool()
     names = _class_names(data)
-    samples, unlabelled, kinds = [], [], set[Kind | None]()
+    samples, unlabelled, kinds = [], [], set[str | None]()
     with seeded_globally(0, "dataset"):
         for number, record in enumerate(_records(data) if spool else _zipped(data)):
             try:
@@ -133,13 +133,16 @@ def _split_and_group(record: Any) -> tuple[str, str]:
 
 def _item(
     thing: Any, rate: int | None, number: int, spool: Spool | None
-) -> tuple[Kind | None, Path | Member]:
+) -> tuple[str | None, Path | Member]:
     if isinstance(thing, str | PathLike):
         return None, as_path(thing, "a sample")
-    convert = partial(as_wav, thing, rate) if rate else partial(as_pixels, thing)
+    modality = next((each for each in MODALITIES.values() if each.takes(thing, rate)), None)
+    if modality is None:
+        raise ValueError(f"a {type(thing).__name__} has no rate")
+    convert = partial(modality().content_of, thing, rate)
     content = convert()  # now, so that a wrong shape or range is refused before any work
     member = Member("sample", number, spool.keep(content) if spool else convert)
-    return "sound" if rate else "image", member
+    return modality.kind, member
 
 
 def _label(value: Any, names: Sequence[str]) -> str | None:

@@ -1,16 +1,15 @@
 """Parquet shards as Hugging Face writes them."""
 
-import io
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from threading import Lock
 from typing import Any
 
 from twofold.data.files import KINDS, subfolders, visible
-from twofold.data.items import Member, Spool
 from twofold.data.labels import require_no_tags
 from twofold.data.sources.columns import (
     ambiguous_labels,
@@ -19,8 +18,10 @@ from twofold.data.sources.columns import (
     require_column,
     require_whole_files,
 )
-from twofold.data.table import Kind, LeftOut, Sample, Table, as_label, split_named, split_within
+from twofold.data.table import LeftOut, Sample, Table, as_label, split_named, split_within
 from twofold.errors import InputError, listing
+from twofold.media import MODALITIES
+from twofold.media.items import Member, Spool
 from twofold.storage import reading
 
 
@@ -145,16 +146,13 @@ class _Cells:
                 self.fetchers = [self._keep(cell) for batch in self._batches() for cell in batch]
         return self.fetchers[number]()
 
-    def kind(self) -> Kind:
-        import soundfile
-
+    def kind(self) -> str:
         for cell in next(self._batches()):
-            try:
-                soundfile.info(io.BytesIO(self._keep(cell)()))
-            except (soundfile.LibsndfileError, OSError):
-                continue
-            return "sound"
-        return "image"
+            with suppress(OSError):
+                content = self._keep(cell)()
+                if kinds := [kind for kind, each in MODALITIES.items() if each.recognises(content)]:
+                    return kinds[0]
+        return next(iter(MODALITIES))
 
     def _batches(self) -> Any:
         from pyarrow import parquet

@@ -33,7 +33,8 @@ def read_speech_commands(root: Path) -> Table | None:
             split = split_of.get((word, name), "train")
             samples.append(sample._replace(split=split, group=speaker if found else ""))
     table = sort_files(sorted(samples, key=lambda sample: sample.split != "train"), root)
-    strays += [root / _NOISE] * (root / _NOISE).is_dir()
+    if (root / _NOISE).is_dir():
+        strays.append(root / _NOISE)
     table.left_out += [LeftOut(path, "not a word") for path in strays if path not in lists.values()]
     present = {_word_and_name(str(sample.item)) for sample in samples}
     for split, clips in listed.items():

@@ -1,0 +1,1 @@
+"""Hardware, processes, compilation and fast kernels."""

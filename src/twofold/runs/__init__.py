@@ -1,0 +1,1 @@
+"""The run folder: saving, resuming, loading, and the folders of earlier releases."""
