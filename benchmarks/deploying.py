@@ -21,7 +21,7 @@ from torchvision import transforms
 
 import twofold
 from twofold.data.inputs import list_files
-from twofold.media.workers import spread
+from twofold.media.items import spread
 
 
 def timm_loop(run, classifier, files):

@@ -64,9 +64,9 @@ class Network:
 
         import twofold
         from twofold.device.hardware import Hardware
-        from twofold.device.heap import keep_freed_memory
         from twofold.methods.front import Back, Front
         from twofold.methods.probe import probe
+        from twofold.process import keep_freed_memory
 
         keep_freed_memory()
         self.recipe = recipe = twofold.load_recipe(Path(run, "recipe.toml"))

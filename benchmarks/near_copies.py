@@ -20,10 +20,10 @@ from twofold.data.near_copies import find_originals
 from twofold.data.sources.any_source import read_table
 from twofold.media.image.modality import ImageInput
 from twofold.media.image.sketches import picture_sketches, thumbnail
+from twofold.media.items import spread
 from twofold.media.sound.decoding import resample
 from twofold.media.sound.modality import SoundInput
 from twofold.media.sound.sketches import sound_sketch
-from twofold.media.workers import spread
 
 RATE = 16_000
 GENERATOR = np.random.default_rng(1)

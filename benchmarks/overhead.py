@@ -17,7 +17,7 @@ from torch.nn.functional import cross_entropy
 
 import twofold
 from twofold.device.hardware import Hardware, kernel_search
-from twofold.device.heap import keep_freed_memory
+from twofold.process import keep_freed_memory
 
 MODELS = "resnet50", "efficientnet_b0", "convnext_tiny"
 

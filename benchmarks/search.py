@@ -13,7 +13,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from twofold.data.sources.any_source import read_table
-from twofold.device.heap import keep_freed_memory
+from twofold.process import keep_freed_memory
 from twofold.recipes.request import Request
 from twofold.studies.study import study_in
 

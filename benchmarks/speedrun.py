@@ -21,12 +21,12 @@ import torch
 
 from twofold.data.sources.any_source import read_table
 from twofold.device.hardware import Hardware
-from twofold.device.heap import keep_freed_memory
+from twofold.process import keep_freed_memory
 from twofold.recipes.request import Request
 from twofold.recipes.resolve import resolve
 from twofold.training.fit import build_network, start_trainer, whiten_
+from twofold.training.loop import Plan
 from twofold.training.optimizers import optimizer_tensors
-from twofold.training.plan import Plan
 
 GOAL = 0.94
 

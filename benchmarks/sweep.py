@@ -27,10 +27,10 @@ import torchvision
 from torch import nn
 
 import twofold
-from twofold.device.heap import keep_freed_memory
 from twofold.models import catalogue
 from twofold.models.architecture import Weights
 from twofold.models.catalogue import find_architecture
+from twofold.process import keep_freed_memory
 from twofold.recipes import resolve
 from twofold.training import fit
 

@@ -29,6 +29,15 @@ def cache(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
+def two_threads():
+    """`make test` runs two tests at once, with a thread each."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
 def forking():
     """Whether a fork can train depends on what this process has done so far."""
     if not can_fork():

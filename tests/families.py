@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 import twofold
-from twofold.methods.outputs import all_logits
+from twofold.methods.probe import all_logits
 
 
 def make_repeatable_(model):

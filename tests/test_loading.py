@@ -11,13 +11,16 @@ import pytest
 from PIL import Image
 
 import twofold
-from twofold.data import checks
+from twofold.data import cache as checks
 from twofold.data.loading import load
 from twofold.data.sources.any_source import read_table
 from twofold.media.image.modality import ImageInput
-from twofold.media.workers import map_batches, spread
+from twofold.media.items import spread
+from twofold.media.store import map_batches
 
 from helpers import assert_same_weights, refused, train, write_digits
+
+pytestmark = pytest.mark.usefixtures("two_threads")
 
 
 @pytest.fixture
@@ -162,5 +165,5 @@ def test_a_cache_that_cannot_be_written_only_costs_time(digits, monkeypatch):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr("os.fsync", full)
-    monkeypatch.setattr("twofold.data.checks._CLOCK_TICK", 0)
+    monkeypatch.setattr("twofold.data.cache._CLOCK_TICK", 0)
     assert len(load(read_table(digits), ImageInput(), memory=0).store) == 90

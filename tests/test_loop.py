@@ -10,9 +10,8 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import twofold
-from twofold.device.batch_norm import fusable_batch_norm
 from twofold.device.compilation import should_compile
-from twofold.device.convolution import batch_last_conv2d
+from twofold.device.cpu_backend import batch_last_conv2d, fusable_batch_norm
 from twofold.device.hardware import Hardware
 from twofold.training.fit import start_trainer
 

@@ -17,8 +17,7 @@ from twofold.recipes.recipe import Calibration, Recipe, Schedule
 from twofold.tasks.classes import Classes, usual_temperature
 from twofold.tasks.score import Answers, accuracy_by_coverage
 from twofold.training import fit
-from twofold.training.loop import Trainer
-from twofold.training.plan import Plan
+from twofold.training.loop import Plan, Trainer
 
 from helpers import assert_same_weights, stopped_after, train, write_digits
 

@@ -1,5 +1,3 @@
-import math
-
 import pytest
 import torch
 from torch import nn
@@ -8,7 +6,6 @@ from torch.testing import assert_close
 import twofold
 from twofold.models.catalogue import ARCHITECTURES
 from twofold.models.cost import count_parameters
-from twofold.models.pooling import NarrowPool
 
 from helpers import refused
 
@@ -116,16 +113,3 @@ def test_a_ensemble_answers_by_the_mean_of_members_that_each_get_a_loss():
     first, second = (member(model.stem(images)) for member in model.eval().members)
     assert not torch.allclose(first, second)
     torch.testing.assert_close(model(images), (first + second) / 2)
-
-
-@pytest.mark.parametrize("shape", [(3, 6, 4, 8), (1, 1, 2, 2), (2, 5, 3, 4), (0, 6, 4, 4)])
-def test_narrow_pooling_is_torchs(shape):
-    distinct = (torch.randperm(math.prod(shape)) % 251 - 100).view(shape)
-    for values in (distinct, torch.ones(shape)):  # of equal values, the first wins
-        maps = values.to(torch.bfloat16, memory_format=torch.channels_last).requires_grad_()
-        outputs = NarrowPool()(maps), nn.MaxPool2d(2)(maps)
-        upstream = torch.randn_like(outputs[1])
-        assert_close(*outputs, rtol=0, atol=0)
-        assert_close(
-            *(torch.autograd.grad(each, maps, upstream) for each in outputs), rtol=0, atol=0
-        )

@@ -4,7 +4,7 @@ from scipy import stats
 
 from twofold import load_recipe
 from twofold.data.sources.any_source import read_table
-from twofold.recipes.files import BUILT_IN, recipe_text, to_toml, with_settings
+from twofold.recipes.recipe import BUILT_IN, recipe_text, to_toml, with_settings
 
 from helpers import completed, network_of, refused
 

@@ -24,8 +24,7 @@ from twofold.methods.probe import probe
 from twofold.models.compact import Whitening
 from twofold.recipes.recipe import Optimizer
 from twofold.tasks.classes import Classes
-from twofold.training.average import Average
-from twofold.training.optimizers import create_optimizer
+from twofold.training.optimizers import Average, create_optimizer
 
 from helpers import assert_same_weights, gradients, refused, stopped_after, weights
 

@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import sys
+import tomllib
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,11 +15,65 @@ import typer
 from typer import Argument, Option
 
 import twofold
-from twofold import options as o
-from twofold.device.heap import keep_freed_memory
 from twofold.errors import InputError, TwofoldError
 from twofold.output import json_line, print_predictions, print_table, saved_in
-from twofold.signals import leave
+from twofold.process import keep_freed_memory, leave
+
+Data = Annotated[
+    str,
+    Argument(
+        help="Class folders of images or sounds, a CSV of paths and labels, parquet shards, an "
+        "archive, or a name: mnist, fashion-mnist, cifar10, cifar100, speech-commands."
+    ),
+]
+Run = Annotated[Path, Argument(help="A folder that train wrote.")]
+Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
+Precision = Annotated[str, Option(help="auto, float32, bfloat16 or float16.")]
+Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
+Quiet = Annotated[bool, Option("--quiet", help="Show no progress.")]
+
+LabelColumn = Annotated[
+    str | None, Option(help="The table's column of labels; or folder or filename, for those names.")
+]
+OverwriteFile = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
+
+Recipe = Annotated[str, Option(help="auto, a name from `recipes`, or a TOML file.")]
+Model = Annotated[str | None, Option(help="From `models`, or timm/NAME, torchvision/NAME.")]
+Epochs = Annotated[int | None, Option(help="Stretches the schedule to match.")]
+PerClass = Annotated[int | None, Option(help="Train on this many samples a class.")]
+Pretrained = Annotated[bool | None, Option(help="Whether to start from published weights.")]
+Effort = Annotated[str | None, Option(help="quick, normal (the default) or best.")]
+Minutes = Annotated[float | None, Option(help="Fit a run into about this long.")]
+Refit = Annotated[
+    bool | None, Option("--refit", help="End by training on the validation split too.")
+]
+Settings = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Any recipe key, such as dpl.alpha=0.5."),
+]
+Memory = Annotated[
+    float | None, Option(help="GiB of decoded samples to hold; the rest stream. [default: 2]")
+]
+Report = Annotated[bool, Option(help="Whether to write report.html.")]
+TensorBoard = Annotated[bool, Option("--tensorboard", help="Log each epoch to RUN/tensorboard.")]
+StudyFolder = Annotated[Path, Option(help="For the results, and the runs, which are used again.")]
+AtOnce = Annotated[int | None, Option(help="Runs that share the hardware. By default, as fit.")]
+METHODS = "plain, dpl, dpm, dpl+dpm, mixup, cutmix or se"
+
+
+def parse_settings(settings: list[str] | None) -> dict[str, Any]:
+    return dict(map(_parse_setting, settings or []))
+
+
+def _parse_setting(setting: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in setting.partition("="))
+    if not equals:
+        raise InputError(f"--set takes KEY=VALUE, not {setting!r}")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value  # a word, whose quotes the shell would have removed
+
 
 app = typer.Typer(
     help=twofold.__doc__,
@@ -41,8 +96,8 @@ def about(version: Annotated[bool, Option("--version", help="Print the version."
 def demo(
     out: Annotated[Path | None, Option(help="A folder to keep the runs and the report in.")] = None,
     seed: int = 0,
-    device: o.Device = "auto",
-    quiet: o.Quiet = False,
+    device: Device = "auto",
+    quiet: Quiet = False,
 ) -> None:
     """Compare LeNet-5 with and without DPL on 30 digits a class. Needs no network."""
     print(twofold.demo(out, seed=seed, device=device, quiet=quiet))
@@ -53,29 +108,29 @@ def demo(
 
 @app.command()
 def train(
-    data: o.Data,
+    data: Data,
     out: Annotated[Path, Option(help="The run folder to write.")],
-    recipe: o.Recipe = "auto",
-    model: o.Model = None,
-    method: Annotated[str | None, Option(help=f"{o.METHODS}.")] = None,
-    epochs: o.Epochs = None,
-    per_class: o.PerClass = None,
+    recipe: Recipe = "auto",
+    model: Model = None,
+    method: Annotated[str | None, Option(help=f"{METHODS}.")] = None,
+    epochs: Epochs = None,
+    per_class: PerClass = None,
     seed: Annotated[int | None, Option(help="Fixes the subset and all else random.")] = None,
-    pretrained: o.Pretrained = None,
-    effort: o.Effort = None,
-    minutes: o.Minutes = None,
-    refit: o.Refit = None,
-    label_column: o.LabelColumn = None,
-    settings: o.Settings = None,
-    device: o.Device = "auto",
-    memory: o.Memory = None,
+    pretrained: Pretrained = None,
+    effort: Effort = None,
+    minutes: Minutes = None,
+    refit: Refit = None,
+    label_column: LabelColumn = None,
+    settings: Settings = None,
+    device: Device = "auto",
+    memory: Memory = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
     overwrite: Annotated[
         bool, Option("--overwrite", help="Replace the run in --out, at the end.")
     ] = False,
-    report: o.Report = True,
-    tensorboard: o.TensorBoard = False,
-    quiet: o.Quiet = False,
+    report: Report = True,
+    tensorboard: TensorBoard = False,
+    quiet: Quiet = False,
 ) -> None:
     """Train a classifier. By default all is chosen from the data; options override their part."""
     _print_once(twofold.train(**_arguments(locals())))
@@ -83,33 +138,33 @@ def train(
 
 @app.command()
 def compare(
-    data: o.Data,
-    out: o.StudyFolder,
-    methods: Annotated[str, Option(help=f"With commas: {o.METHODS}.")] = "plain,dpl,dpm",
+    data: Data,
+    out: StudyFolder,
+    methods: Annotated[str, Option(help=f"With commas: {METHODS}.")] = "plain,dpl,dpm",
     seeds: Annotated[int, Option(help="How many. More can be added later.")] = 5,
     validation: Annotated[
         float | None, Option(help="A share to hold out for advice, if there is no such split.")
     ] = None,
-    recipe: o.Recipe = "auto",
-    model: o.Model = None,
-    epochs: o.Epochs = None,
-    per_class: o.PerClass = None,
+    recipe: Recipe = "auto",
+    model: Model = None,
+    epochs: Epochs = None,
+    per_class: PerClass = None,
     seed: Annotated[int | None, Option(help="The first seed. [default: 0]")] = None,
-    pretrained: o.Pretrained = None,
-    effort: o.Effort = None,
-    minutes: o.Minutes = None,
-    refit: o.Refit = None,
-    label_column: o.LabelColumn = None,
-    settings: o.Settings = None,
-    device: o.Device = "auto",
-    memory: o.Memory = None,
-    at_once: o.AtOnce = None,
+    pretrained: Pretrained = None,
+    effort: Effort = None,
+    minutes: Minutes = None,
+    refit: Refit = None,
+    label_column: LabelColumn = None,
+    settings: Settings = None,
+    device: Device = "auto",
+    memory: Memory = None,
+    at_once: AtOnce = None,
     resume: Annotated[bool, Option("--resume", help="As for train; a study always does.")] = True,
     overwrite: Annotated[bool, Option("--overwrite", help="Train finished runs again.")] = False,
     report: Annotated[bool, Option(help="Whether to write the results, beside the runs.")] = True,
-    tensorboard: o.TensorBoard = False,
-    json: o.Json = False,
-    quiet: o.Quiet = False,
+    tensorboard: TensorBoard = False,
+    json: Json = False,
+    quiet: Quiet = False,
 ) -> None:
     """Train methods over paired seeds, and say which differ from plain, and how surely."""
     found = twofold.compare(**_arguments(locals(), "resume", "json"))
@@ -131,15 +186,15 @@ def reproduce(
     rows: Annotated[str | None, Option(help="Names or patterns, with commas: '*-100-*'.")] = None,
     seeds: int = 1,
     epochs: Annotated[int | None, Option(help="Shorten the schedule; results say so.")] = None,
-    settings: o.Settings = None,
+    settings: Settings = None,
     estimate: Annotated[
         bool, Option("--estimate", help="Only say how long it would take.")
     ] = False,
-    device: o.Device = "auto",
-    memory: o.Memory = None,
-    at_once: o.AtOnce = None,
-    json: o.Json = False,
-    quiet: o.Quiet = False,
+    device: Device = "auto",
+    memory: Memory = None,
+    at_once: AtOnce = None,
+    json: Json = False,
+    quiet: Quiet = False,
 ) -> None:
     """Train the rows of one of the papers' tables, and put our figures beside theirs."""
     arguments = _arguments(locals(), "json")
@@ -157,7 +212,7 @@ def reproduce(
 
 @app.command()
 def inspect(
-    data: o.Data, label_column: o.LabelColumn = None, json: o.Json = False, quiet: o.Quiet = False
+    data: Data, label_column: LabelColumn = None, json: Json = False, quiet: Quiet = False
 ) -> None:
     """Show what is understood of the data: classes, splits, sizes, duplicates and bad files."""
     found = twofold.inspect(data, label_column=label_column, quiet=quiet)
@@ -166,13 +221,13 @@ def inspect(
 
 @app.command()
 def evaluate(
-    run: o.Run,
-    data: o.Data,
-    label_column: o.LabelColumn = None,
-    json: o.Json = False,
-    device: o.Device = "auto",
-    precision: o.Precision = "auto",
-    quiet: o.Quiet = False,
+    run: Run,
+    data: Data,
+    label_column: LabelColumn = None,
+    json: Json = False,
+    device: Device = "auto",
+    precision: Precision = "auto",
+    quiet: Quiet = False,
 ) -> None:
     """Score a run on the test split, else validation, else all that it did not train on."""
     score = twofold.evaluate(
@@ -183,13 +238,13 @@ def evaluate(
 
 @app.command()
 def predict(
-    run: o.Run,
+    run: Run,
     inputs: Annotated[list[Path], Argument(help="Files, folders, globs, or CSV lists of files.")],
     top: Annotated[int | None, Option("--top", "--top-k", help="Give so many classes.")] = None,
     min_confidence: Annotated[float, Option(help='Answer "unsure" below this.')] = 0.0,
-    json: o.Json = False,
-    device: o.Device = "auto",
-    precision: o.Precision = "auto",
+    json: Json = False,
+    device: Device = "auto",
+    precision: Precision = "auto",
 ) -> None:
     """Classify images or sounds, and print CSV. The status is 1 if any file cannot be read."""
     classifier = twofold.load(run, device=device, precision=precision)
@@ -200,10 +255,10 @@ def predict(
 
 @app.command()
 def export(
-    run: o.Run,
+    run: Run,
     file: Annotated[Path, Argument(help="FILE.onnx")],
-    overwrite: o.OverwriteFile = False,
-    quiet: o.Quiet = False,
+    overwrite: OverwriteFile = False,
+    quiet: Quiet = False,
 ) -> None:
     """Write one ONNX file with the preprocessing inside, and check it against predict."""
     print(twofold.export(run, file, overwrite=overwrite, quiet=quiet))
@@ -211,13 +266,13 @@ def export(
 
 @app.command()
 def decisions(
-    run: o.Run,
-    data: o.Data,
+    run: Run,
+    data: Data,
     file: Annotated[Path, Argument(help="FILE.png")],
-    label_column: o.LabelColumn = None,
-    device: o.Device = "auto",
-    overwrite: o.OverwriteFile = False,
-    quiet: o.Quiet = False,
+    label_column: LabelColumn = None,
+    device: Device = "auto",
+    overwrite: OverwriteFile = False,
+    quiet: Quiet = False,
 ) -> None:
     """Draw what a run's DPMs decide, as the DPN paper's Figure 5 does."""
     found = twofold.decisions(**locals())
@@ -227,7 +282,7 @@ def decisions(
 @app.command()
 def models(
     classes: Annotated[int | None, Option(help="By default, each paper's number.")] = None,
-    json: o.Json = False,
+    json: Json = False,
 ) -> None:
     """List the models, with parameters and multiply-accumulates, without and with DPMs."""
     rows = twofold.list_models(classes)
@@ -250,7 +305,7 @@ def models(
 @app.command()
 def recipes(name: Annotated[str | None, Argument(help="The recipe to print.")] = None) -> None:
     """List the papers' recipes, or print one to copy and edit."""
-    from twofold.recipes.files import BUILT_IN, recipe_text
+    from twofold.recipes.recipe import BUILT_IN, recipe_text
 
     print(recipe_text(name).rstrip() if name else "\n".join(BUILT_IN))
 
@@ -258,7 +313,7 @@ def recipes(name: Annotated[str | None, Argument(help="The recipe to print.")] =
 def _arguments(options: dict[str, Any], *others: str) -> dict[str, Any]:
     """A command's options, as those of the function of its name."""
     kept = {name: value for name, value in options.items() if name not in others}
-    return kept | {"settings": o.parse_settings(options["settings"])}
+    return kept | {"settings": parse_settings(options["settings"])}
 
 
 def _print_once(result: object) -> None:

@@ -1,4 +1,4 @@
-"""Reading typed settings from plain data, and writing files whole or not at all."""
+"""Paths as users give them, typed settings from plain data, and files written whole."""
 
 import dataclasses
 import json
@@ -19,7 +19,17 @@ from torch import Tensor
 
 from twofold.errors import InputError, WriteError, describe_unknown, require
 from twofold.output import csv_text
-from twofold.paths import as_path
+
+StrPath = str | os.PathLike[str]
+
+
+def as_path(given: object, name: str) -> Path:
+    """With `~` as a shell reads it, unless something of that very name is there."""
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"{name} must be a path, not a {type(given).__name__}")
+    # Path's own would raise for a name such as `~draft.jpg`, and take `./~` for home.
+    return Path(given if os.path.lexists(given) else os.path.expanduser(given))  # noqa: PTH111
+
 
 Settings = TypeVar("Settings")
 

@@ -20,7 +20,7 @@ from twofold.errors import listing, require
 from twofold.media.items import Unreadable
 from twofold.media.modality import Array, Preprocessor
 from twofold.media.store import decode_each
-from twofold.methods.outputs import all_logits
+from twofold.methods.probe import all_logits
 from twofold.tasks.score import Answers, Evaluation
 from twofold.tasks.task import Probabilities, Values
 

@@ -13,11 +13,10 @@ from torch import Tensor, nn
 
 from twofold.classifier.classifier import Classifier
 from twofold.data.dataset import Split
+from twofold.media.items import spread
 from twofold.media.store import Store
-from twofold.media.workers import spread
 from twofold.methods.dpm import DecisionHead
-from twofold.methods.outputs import all_logits
-from twofold.methods.probe import probe
+from twofold.methods.probe import all_logits, probe
 from twofold.output import Shown
 
 DECIDED_SAMPLES = 512

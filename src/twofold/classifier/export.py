@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from twofold.classifier.classifier import Classifier
 from twofold.console import say
 from twofold.errors import TwofoldError
-from twofold.methods.outputs import all_logits
+from twofold.methods.probe import all_logits
 from twofold.output import Shown
 from twofold.storage import write_whole
 

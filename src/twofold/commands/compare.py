@@ -9,12 +9,12 @@ from twofold.data.sources.any_source import Data, read_table
 from twofold.errors import InputError, counted, require, require_choice
 from twofold.methods.controls import BLENDS
 from twofold.models.own import ModelFunction
-from twofold.paths import StrPath, as_path
 from twofold.recipes.recipe import Method, Recipe
 from twofold.recipes.request import Request
 from twofold.report.repeat import as_options, repeating_command
 from twofold.report.study_files import COMPARISON_FILES, write_comparison
 from twofold.runs.run import require_tensorboard
+from twofold.storage import StrPath, as_path
 from twofold.studies.comparison import BASELINE, Comparison
 from twofold.studies.study import names_in, study_in
 
@@ -54,10 +54,8 @@ def compare(
     named: dict[str, Any] = {"model": model, "epochs": epochs, "per_class": per_class, "seed": seed}
     named |= {"pretrained": pretrained, "refit": refit, "label_column": label_column}
     request = Request.of(recipe, settings, effort, minutes, validation=validation, **named)
-    names, first = (
-        list(dict.fromkeys([BASELINE, *names_in(methods)])),
-        request.settings.get("seed", 0),
-    )
+    names = list(dict.fromkeys([BASELINE, *names_in(methods)]))
+    first = request.settings.get("seed", 0)
     for name in names:
         require_choice("method", name, get_args(Method))
     require(seeds > 0, "seeds", seeds, "above 0")

@@ -11,13 +11,12 @@ from twofold.data import loading
 from twofold.data.dataset import Split
 from twofold.data.sources.any_source import Data
 from twofold.errors import InputError
-from twofold.media.workers import spread
+from twofold.media.items import spread
 from twofold.models.own import ModelFunction
-from twofold.paths import StrPath
 from twofold.report import plots
 from twofold.runs.evaluation import read_for
 from twofold.runs.folder import RunFolder
-from twofold.storage import free_path, write_whole
+from twofold.storage import StrPath, free_path, write_whole
 
 
 def decisions(

@@ -4,7 +4,7 @@ from tempfile import TemporaryDirectory
 
 from twofold.commands.compare import compare
 from twofold.data.sources.idx import MNIST_SAMPLE
-from twofold.paths import StrPath
+from twofold.storage import StrPath
 from twofold.studies.comparison import Comparison
 
 PER_CLASS = 30

@@ -4,9 +4,9 @@ from twofold.commands.predict import load
 from twofold.console import Progress, silenced
 from twofold.data.sources.any_source import Data
 from twofold.models.own import ModelFunction
-from twofold.paths import StrPath
 from twofold.runs.evaluation import read_for, unseen_split
 from twofold.runs.folder import RunFolder
+from twofold.storage import StrPath
 from twofold.tasks.score import Score
 
 
@@ -26,10 +26,8 @@ def evaluate(
     trained on gives the score on what the run held out. `label_column` is by default the run's.
     """
     with silenced(quiet):
-        classifier, folder = (
-            load(run, model=model, device=device, precision=precision),
-            RunFolder(run),
-        )
+        classifier = load(run, model=model, device=device, precision=precision)
+        folder = RunFolder(run)
         split = unseen_split(classifier, folder, read_for(classifier, folder, data, label_column))
         with Progress("Scoring", len(split)) as progress:
             return classifier.evaluate(split, progress.advance).score

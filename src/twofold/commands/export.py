@@ -4,8 +4,7 @@ from twofold.classifier.export import Export, export_classifier
 from twofold.commands.predict import load
 from twofold.console import silenced
 from twofold.models.own import ModelFunction
-from twofold.paths import StrPath
-from twofold.storage import free_path
+from twofold.storage import StrPath, free_path
 
 
 def export(

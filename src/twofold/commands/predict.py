@@ -5,8 +5,8 @@ from typing import Any
 from twofold.classifier.classifier import Classifier, Prediction
 from twofold.device.hardware import Hardware
 from twofold.models.own import ModelFunction
-from twofold.paths import StrPath
 from twofold.runs.folder import RunFolder
+from twofold.storage import StrPath
 
 
 def load(

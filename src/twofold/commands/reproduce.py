@@ -8,10 +8,10 @@ from typing import Any
 from twofold.console import say
 from twofold.data.sources.any_source import Data
 from twofold.errors import InputError, counted, listing, require
-from twofold.paths import StrPath, as_path
 from twofold.recipes.request import Request
 from twofold.report.repeat import reproducing_command
 from twofold.report.study_files import reproduction_files, write_reproduction
+from twofold.storage import StrPath, as_path
 from twofold.studies.papers import rows_of
 from twofold.studies.reproduction import Reproduction
 from twofold.studies.study import Trial, names_in, study_in

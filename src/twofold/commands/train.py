@@ -11,7 +11,6 @@ from twofold.data.sources.any_source import Data, read_table
 from twofold.device.hardware import joined
 from twofold.errors import memory_checked
 from twofold.models.own import ModelFunction
-from twofold.paths import StrPath, as_path
 from twofold.recipes.recipe import Recipe
 from twofold.recipes.request import Request
 from twofold.recipes.resolve import resolve
@@ -20,6 +19,7 @@ from twofold.runs.claims import claimed_for
 from twofold.runs.folder import RunFolder
 from twofold.runs.result import Result
 from twofold.runs.run import Finished, OnEpoch, Run, require_tensorboard
+from twofold.storage import StrPath, as_path
 from twofold.training.fit import fit
 from twofold.training.timing import epochs_until
 
@@ -88,12 +88,11 @@ def train(
     ):
         table = read_table(data, request.label_column)
         setup = resolve(request, table, hardware, memory, count_epochs)
+        dataset, recipe, hardware = setup.dataset, setup.recipe, setup.hardware
         with Run(folder, setup, on_epoch=on_epoch, tensorboard=tensorboard) as run:
             run.require_unchanged()
             if not run.is_complete:
-                classifier = fit(
-                    setup.dataset, setup.recipe, setup.hardware, log=run.log, callback=run
-                )
+                classifier = fit(dataset, recipe, hardware, log=run.log, callback=run)
                 scores = run.score(classifier)
                 run.save(classifier, scores, write_report if report else None)
         return run.result()

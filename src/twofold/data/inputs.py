@@ -18,7 +18,7 @@ from twofold.data.sources.sheets import TEXT_SUFFIXES, listed_files
 from twofold.errors import InputError, listing
 from twofold.media.items import Item, Member, as_array
 from twofold.media.modality import Modality
-from twofold.paths import as_path
+from twofold.storage import as_path
 
 _FORMS = "a path, a PIL image, an array, (waveform, rate), or a list of those"
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from twofold.console import Progress, say
-from twofold.data.checks import Checks, Facts
+from twofold.data.cache import Checks, Facts
 from twofold.data.near_copies import find_originals
 from twofold.data.table import LeftOut, Table
 from twofold.errors import InputError, listing, require

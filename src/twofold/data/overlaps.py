@@ -7,8 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from twofold.data.splits import UNUSED
-from twofold.data.table import Table
+from twofold.data.table import UNUSED, Table
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,8 @@ import numpy as np
 from twofold.console import say
 from twofold.data.cache import key
 from twofold.data.near_copies import connected
-from twofold.data.table import Table
+from twofold.data.table import UNUSED, Table
 from twofold.errors import InputError, listing, require, require_positive
-
-UNUSED = "unused"
-"""The split of samples that a run neither learns from nor may be scored on."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from twofold.media.items import Examples, Item
 
 SPLITS = "train", "validation", "test"
+UNUSED = "unused"
+"""The split of samples that a run neither learns from nor may be scored on."""
 _SPLIT_NAMES = {name: name for name in SPLITS} | {
     "training": "train",
     "val": "validation",

@@ -15,9 +15,8 @@ from typing import Any
 
 import torch
 
-from twofold.device.heap import keep_freed_memory
 from twofold.errors import TwofoldError
-from twofold.signals import leave
+from twofold.process import keep_freed_memory, leave
 
 Advance = Callable[[float], None]
 Task = Callable[[Advance], object]

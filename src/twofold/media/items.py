@@ -1,4 +1,4 @@
-"""One picture or sound, wherever it is kept."""
+"""One sample, wherever it is kept, and looking at a few of many."""
 
 import hashlib
 import io
@@ -13,10 +13,9 @@ from threading import Lock
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
-
-from twofold.media.workers import spread
 
 Found = TypeVar("Found")
 
@@ -90,6 +89,18 @@ class Reading(NamedTuple):
     """A picture's height and width, or a sound's frames and rate."""
     outline: bytes
     """What its sketch is made from."""
+
+
+def spread(things: Sequence[Found], count: int) -> list[Found]:
+    """At most `count` of them, evenly spread from first to last."""
+    count = min(count, len(things))
+    return [things[number * len(things) // count] for number in range(count)]
+
+
+def spread_by_class(labels: Tensor, count: int) -> list[Tensor]:
+    """For each class, at most `count` of its rows, evenly spread."""
+    by_class = labels.argsort(stable=True).split(labels.bincount().tolist())
+    return [torch.tensor(spread(rows.tolist(), count)) for rows in by_class]
 
 
 class Unreadable(str):

@@ -1,12 +1,18 @@
-"""Decoded samples: in memory as far as they fit, and otherwise decoded again when needed."""
+"""Decoded samples: in memory as far as they fit, and otherwise decoded again when needed.
 
+Pillow and libsndfile release the interpreter while they work. Unlike processes, threads copy
+nothing, and ask nothing of the calling script where processes start by `spawn`.
+"""
+
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from os import SEEK_END
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -14,9 +20,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from twofold.errors import InputError
-from twofold.media.items import Found, Item, Unreadable, attempt, opened
+from twofold.media.items import Found, Item, Unreadable, attempt, opened, spread
 from twofold.media.modality import Array, Modality
-from twofold.media.workers import map_batches, map_items, spread
 
 
 @dataclass(frozen=True)
@@ -106,3 +111,42 @@ def threads_for(items: Sequence[Item], modality: Modality) -> int:
             if size > modality.threaded_bytes:
                 return torch.get_num_threads()
     return 1
+
+
+Task = TypeVar("Task")
+Done = TypeVar("Done")
+
+
+def map_batches(
+    work: Callable[[Task], Done], batches: Iterable[Sequence[Task]], threads: int, ahead: int = 0
+) -> Iterator[list[Done]]:
+    """Each batch's results, in order, with up to `ahead` more batches under way.
+
+    That should be 0 when the caller computes on the CPU, since PyTorch slows severalfold if it
+    has to share a core.
+    """
+    if threads == 1 and not ahead:
+        yield from (list(map(work, batch)) for batch in batches)
+        return
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[list[Future[list[Done]]]] = deque()
+    try:
+        for batch in batches:
+            size = max(len(batch) // (4 * threads), 1)
+            parts = (batch[start : start + size] for start in range(0, len(batch), size))
+            pending.append([pool.submit(list, map(work, part)) for part in parts])
+            if len(pending) > ahead:
+                yield [done for part in pending.popleft() for done in part.result()]
+        for futures in pending:
+            yield [done for part in futures for done in part.result()]
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def map_items(
+    work: Callable[[Task], Done], tasks: Iterable[Task], threads: int, ahead: int = 0
+) -> Iterator[Done]:
+    """Each task's result, in order."""
+    rest = iter(tasks)
+    parts = iter(lambda: list(islice(rest, 16 * threads)), [])
+    return chain.from_iterable(map_batches(work, parts, threads, ahead))

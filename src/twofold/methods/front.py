@@ -11,9 +11,8 @@ from torch import Tensor, nn
 
 from twofold.errors import InputError
 from twofold.methods.cuts import innermost, valid_cuts
-from twofold.methods.flow import ancestors
 from twofold.methods.mixin import Mixin, extend_
-from twofold.methods.probe import BATCH_SIZE, Call, Trace
+from twofold.methods.probe import BATCH_SIZE, Call, Trace, ancestors
 from twofold.methods.step import Slot
 
 

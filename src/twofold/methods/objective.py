@@ -13,7 +13,7 @@ from twofold.errors import InputError
 from twofold.methods.criterion import Criterion
 from twofold.methods.dpl import DPL
 from twofold.methods.dpm import DPM
-from twofold.methods.outputs import all_logits
+from twofold.methods.probe import all_logits
 from twofold.methods.shard import Shard
 from twofold.methods.step import Mix, Slot, Step
 from twofold.precision import at_least_float32

@@ -4,14 +4,13 @@ from torch import nn
 
 from twofold.methods.placement import Placement
 from twofold.models.layers import chain
-from twofold.models.pooling import NarrowPool
 
 PLACEMENT = Placement(cut="stage1", units={"stage2": ("conv",)})
 
 
 def _stage(conv: nn.Conv2d, **between: nn.Module) -> nn.Sequential:
     # ReLU and max-pooling commute, and pooling first leaves ReLU a quarter of the work.
-    return chain(conv=conv, **between, pool=NarrowPool(), relu=nn.ReLU())
+    return chain(conv=conv, **between, pool=nn.MaxPool2d(2), relu=nn.ReLU())
 
 
 def lenet5(channels: int, classes: int) -> nn.Sequential:

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from twofold.errors import InputError
-from twofold.methods.outputs import all_logits
 from twofold.methods.placement import Placement
+from twofold.methods.probe import all_logits
 from twofold.models.architecture import Architecture, Weights
 from twofold.seeds import seeded_globally
 

@@ -12,8 +12,7 @@ from twofold.data.splits import Selection
 from twofold.media.defaults import Backbone, Defaults, Effort, Goal
 from twofold.methods.dpm import DPM
 from twofold.recipes.duration import Counts, Rates, epochs_between_scores
-from twofold.recipes.files import with_settings
-from twofold.recipes.recipe import Calibration, Optimizer, Recipe, Schedule, Tuning
+from twofold.recipes.recipe import Calibration, Optimizer, Recipe, Schedule, Tuning, with_settings
 
 _MOST_EPOCHS: dict[Effort, int] = {"quick": 60, "normal": 700, "best": 2000}
 

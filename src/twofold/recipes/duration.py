@@ -66,12 +66,11 @@ class Rates(NamedTuple):
     def epochs_within(self, seconds: float, recipe: Recipe, counts: Counts) -> int:
         # On stored outputs there is little more to learn after a few passes, and more overfits.
         choices = range(1, (3 if recipe.tune.views else 20) * recipe.epochs + 1)
-        fitting = bisect_right(
-            choices,
-            SHARE_PLANNED * seconds,
-            key=lambda n: self.seconds(recipe.stretched(n), counts),
-        )
-        return max(fitting, 1)
+
+        def needed(epochs: int) -> float:
+            return self.seconds(recipe.stretched(epochs), counts)
+
+        return max(bisect_right(choices, SHARE_PLANNED * seconds, key=needed), 1)
 
 
 def epochs_between_scores(views: int, trained: float) -> int:

@@ -8,9 +8,8 @@ from typing import Any, get_args
 from twofold.errors import InputError, require, require_choice
 from twofold.media.defaults import Effort
 from twofold.models.own import OwnModel
-from twofold.paths import StrPath
-from twofold.recipes.files import as_recipe
-from twofold.recipes.recipe import Recipe
+from twofold.recipes.recipe import Recipe, as_recipe
+from twofold.storage import StrPath
 
 
 @dataclass(frozen=True)

@@ -34,12 +34,11 @@ from twofold.methods.probe import Trace, probe
 from twofold.methods.units import unit_sites
 from twofold.models.catalogue import ARCHITECTURES, examine_model, find_architecture
 from twofold.models.own import OwnModel
-from twofold.paths import StrPath
 from twofold.recipes.auto import AutoRecipe
 from twofold.recipes.duration import Counts, epochs_between_scores
-from twofold.recipes.files import as_recipe, with_settings
-from twofold.recipes.recipe import Recipe, Tuning
+from twofold.recipes.recipe import Recipe, Tuning, as_recipe, with_settings
 from twofold.recipes.request import Request
+from twofold.storage import StrPath
 
 _CHOSEN_AROUND = (
     *("model", "epochs", "pretrained"),

@@ -1,4 +1,4 @@
-"""Filling the templates. All that goes into a page is escaped."""
+"""Filling the templates, with samples as addresses that hold their own data. All is escaped."""
 
 import base64
 from functools import partial

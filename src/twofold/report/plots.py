@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from twofold.classifier.explain import Decisions
-from twofold.media.workers import spread
+from twofold.media.items import spread
 from twofold.runs.result import History
 from twofold.studies.comparison import Comparison
 from twofold.tasks.score import Answers, accuracy_by_coverage

@@ -5,9 +5,9 @@ import shlex
 from os import PathLike
 
 from twofold.data.sources.any_source import Data
-from twofold.paths import as_path
 from twofold.recipes.recipe import Recipe
 from twofold.recipes.request import Request
+from twofold.storage import as_path
 
 
 def repeating_command(name: str, data: Data, *options: object) -> str:

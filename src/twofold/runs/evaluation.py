@@ -14,7 +14,7 @@ from twofold.data.overlaps import find_copies, score_remarks
 from twofold.data.sources.any_source import Data, read_table
 from twofold.data.table import Table
 from twofold.errors import InputError
-from twofold.recipes.files import load_recipe
+from twofold.recipes.recipe import load_recipe
 from twofold.runs.folder import RunFolder
 from twofold.runs.migrations import with_sketches
 from twofold.tasks.task import Task

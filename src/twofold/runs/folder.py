@@ -20,13 +20,13 @@ from twofold.media import MODALITIES
 from twofold.models.catalogue import create_model
 from twofold.models.own import ModelFunction, OwnModel
 from twofold.output import csv_text
-from twofold.paths import StrPath, as_path
-from twofold.recipes.files import differences, load_recipe, to_toml
-from twofold.recipes.recipe import Recipe
+from twofold.recipes.recipe import Recipe, differences, load_recipe, to_toml
 from twofold.runs import migrations
 from twofold.seeds import seeded_globally
 from twofold.storage import (
     FORMAT_VERSION,
+    StrPath,
+    as_path,
     check_version,
     from_plain,
     partial_of,

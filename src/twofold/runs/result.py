@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from twofold.output import Shown, saved_in
-from twofold.recipes.files import load_recipe
-from twofold.recipes.recipe import Recipe
+from twofold.recipes.recipe import Recipe, load_recipe
 from twofold.runs.folder import RunFolder
 from twofold.storage import from_plain, read_json
 from twofold.tasks.score import Score

@@ -13,12 +13,12 @@ from twofold.classifier.description import Temperature
 from twofold.console import say
 from twofold.errors import InputError
 from twofold.models.cost import count_parameters
+from twofold.process import leave, signals_deferred
 from twofold.recipes.resolve import Setup
 from twofold.runs.checkpoint import Checkpoint, Writer
 from twofold.runs.claims import hashes_of, require_own
 from twofold.runs.folder import RunFolder
 from twofold.runs.result import History, Result
-from twofold.signals import leave, signals_deferred
 from twofold.storage import from_plain, read_json, write_json
 from twofold.tasks.score import Evaluation, Score
 from twofold.training.fit import Callback, Log

@@ -19,8 +19,7 @@ from twofold.device.processes import Advance, run_forked
 from twofold.errors import InputError, memory_checked
 from twofold.models.own import OwnModel
 from twofold.private_torch import import_compiler
-from twofold.recipes.files import as_recipe, load_recipe, to_toml
-from twofold.recipes.recipe import Recipe
+from twofold.recipes.recipe import Recipe, as_recipe, load_recipe, to_toml
 from twofold.recipes.request import Request
 from twofold.recipes.resolve import Setup, resolve, resolve_each
 from twofold.runs.claims import claimed
@@ -70,6 +69,7 @@ class Trial:
     def train(self, advance: Advance, overwrite: bool, tensorboard: bool) -> None:
         """Train, or go on training. `advance` is given shares of the run."""
         setup = self.setup
+        dataset, recipe, hardware = setup.dataset, setup.recipe, setup.hardware
         if multiprocessing.parent_process() is None:  # a fork has no earlier runs
             gc.collect()  # they are in cycles, and hold their weights, stored outputs and graphs
         with (
@@ -77,9 +77,7 @@ class Trial:
             Run(folder, setup, on_progress=advance, tensorboard=tensorboard) as run,
         ):
             if not run.is_complete:
-                classifier = fit(
-                    setup.dataset, setup.recipe, setup.hardware, log=run.log, callback=run
-                )
+                classifier = fit(dataset, recipe, hardware, log=run.log, callback=run)
                 run.save(classifier, run.score(classifier))
 
 

@@ -10,7 +10,7 @@ from twofold.console import say
 from twofold.data.sources.any_source import Data, read_table
 from twofold.data.table import Table
 from twofold.errors import InputError, listing, require_choice
-from twofold.recipes.files import load_recipe
+from twofold.recipes.recipe import load_recipe
 from twofold.recipes.request import Request
 from twofold.studies.papers import DATASETS, Row, plain_name
 from twofold.studies.reproduction import Finding

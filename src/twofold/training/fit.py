@@ -16,13 +16,12 @@ from twofold.console import Progress, say
 from twofold.data.dataset import Dataset, Split
 from twofold.device.hardware import Hardware
 from twofold.errors import InputError
-from twofold.media.workers import spread, spread_by_class
+from twofold.media.items import spread, spread_by_class
 from twofold.methods.attach import find_sites, insert_
 from twofold.methods.controls import BLENDS, add_gates_
 from twofold.methods.front import Back, Front
 from twofold.methods.objective import Objective
-from twofold.methods.outputs import all_logits
-from twofold.methods.probe import probe
+from twofold.methods.probe import all_logits, probe
 from twofold.models.catalogue import create_model, find_architecture, initialise_
 from twofold.models.compact import Whitening
 from twofold.recipes.duration import MOST_FOR_THE_HEAD
@@ -31,9 +30,8 @@ from twofold.seeds import seeded_globally
 from twofold.tasks.score import Evaluation
 from twofold.tasks.task import Task
 from twofold.training.feed import Feed, StoredFeed
-from twofold.training.loop import Network, Trainer
+from twofold.training.loop import Network, Plan, Trainer
 from twofold.training.margins import Margins
-from twofold.training.plan import Plan
 from twofold.training.summary import describe_run, describe_training
 
 
@@ -95,16 +93,11 @@ def fit(
 
 def build_network(recipe: Recipe, split: Split, task: Task, hardware: Hardware) -> Network:
     """The backbone comes first, so that it starts the same under every method."""
-    shape, tune, description = (
-        recipe.modality.input_shape,
-        recipe.tune,
-        Description.of(recipe, task),
-    )
+    shape, classes, tune = recipe.modality.input_shape, len(task.classes), recipe.tune
     example, pretrained = torch.zeros(2, *shape), recipe.pretrained
+    description = Description.of(recipe, task)
     with seeded_globally(recipe.seed, "weights"):
-        model = create_model(
-            recipe.model, len(task.classes), channels=shape[0], pretrained=pretrained
-        )
+        model = create_model(recipe.model, classes, channels=shape[0], pretrained=pretrained)
         if not pretrained:
             initialise_(model, recipe.init)
         trace = probe(model, example)
@@ -112,10 +105,8 @@ def build_network(recipe: Recipe, split: Split, task: Task, hardware: Hardware) 
         attached = insert_(trace, sites, "preserve" if pretrained else "paper")
         if description.attachments.se:
             add_gates_(model, example, description.attachments.se)
-    if (outputs := trace.once("").output_shape[1:]) not in ((), (len(task.classes),)):
-        raise InputError(
-            f"{recipe.model} gives {outputs[0]} logits, for {len(task.classes)} classes"
-        )
+    if (outputs := trace.once("").output_shape[1:]) not in ((), (classes,)):
+        raise InputError(f"{recipe.model} gives {outputs[0]} logits, for {classes} classes")
     front = Front(trace, tune.frozen) if tune.frozen else None
     back = Back(trace, tune.frozen) if tune.frozen and tune.views else None
     if back and not back.matches_model():
@@ -242,11 +233,8 @@ def _calibrate_and_score(
 
 def _calibrate(trainer: Trainer, dataset: Dataset) -> Temperature | None:
     """Fit a temperature to the model as it is now, on samples that it has not learned from."""
-    rows, recipe, (classifier, _, _, back) = (
-        dataset.calibration_rows,
-        trainer.recipe,
-        trainer.network,
-    )
+    rows, recipe = dataset.calibration_rows, trainer.recipe
+    classifier, back = trainer.network.classifier, trainer.network.back
     if not (rows or dataset.calibrates_on_validation):
         return None
     split = dataset.splits["train"].subset(rows) if rows else dataset.splits["validation"]

@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 
 from twofold.console import silenced
-from twofold.media.workers import spread
+from twofold.media.items import spread
 from twofold.recipes.duration import Counts, Rates
 from twofold.recipes.recipe import Sampling
 from twofold.recipes.resolve import Setup

@@ -18,7 +18,7 @@ from twofold.data.sources.sheets import SHEET_SUFFIXES
 from twofold.data.sources.speech_commands import read_speech_commands
 from twofold.data.table import SPLITS, Table, split_named
 from twofold.errors import InputError, describe_unknown, listing
-from twofold.paths import as_path
+from twofold.storage import as_path
 
 Data = Any
 """A path or a name; `(inputs, labels)`; a torch Dataset; or a mapping from splits to those."""

@@ -20,10 +20,9 @@ from twofold.data.sources.columns import (
 )
 from twofold.data.sources.file_index import FileIndex
 from twofold.data.sources.sheets import Sheet, file_named, read_sheet
-from twofold.data.splits import UNUSED
-from twofold.data.table import SPLITS, LeftOut, Sample, Table, as_label, split_named
+from twofold.data.table import SPLITS, UNUSED, LeftOut, Sample, Table, as_label, split_named
 from twofold.errors import InputError, describe_unknown, listing
-from twofold.media.workers import spread
+from twofold.media.items import spread
 
 _LOOKS = 40
 _YES, _NO = ("1", "1.0", "true"), ("0", "0.0", "false", "")

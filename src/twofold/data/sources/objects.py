@@ -18,8 +18,8 @@ from twofold.data.table import SPLITS, LeftOut, Sample, Table, as_label, split_n
 from twofold.errors import InputError, describe_unknown, require
 from twofold.media import MODALITIES
 from twofold.media.items import Member, Spool
-from twofold.paths import as_path
 from twofold.seeds import seeded_globally
+from twofold.storage import as_path
 
 _FORMS = "a path, (images, labels), (waveforms, rate, labels), a Dataset, or a mapping of splits"
 

@@ -1,18 +1,18 @@
-"""From an image file to the picture that a person sees."""
+"""From an image file, or a picture that Python holds, to the picture that a person sees."""
 
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from threading import Lock
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pi_heif import register_heif_opener
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from twofold.media.image.depth import Deep, on_white, require_size, upright
-from twofold.media.items import Content
+from twofold.media.items import Content, as_array
 
 FORMATS = "JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF", "HEIF"
 """Pillow would try any that it knows, and runs Ghostscript for some."""
@@ -146,3 +146,38 @@ def _opened(file: io.BufferedIOBase) -> Iterator[Image.Image]:
         if usual is None or pixels <= usual:
             lifted.close()  # giants keep the lock, so that they also decode one at a time
         yield image
+
+
+def as_pixels(thing: Any, *, raw: bool = False) -> Deep:
+    """Bytes where those lose nothing. With `raw`, the values are measurements of any range."""
+    if not isinstance(thing, Image.Image):
+        array = as_array(thing)
+        if array.ndim == 3 and array.shape[0] <= 4 < array.shape[2]:
+            array = array.transpose(1, 2, 0)
+        if array.ndim not in (2, 3) or not array.size or np.atleast_3d(array).shape[2] > 4:
+            raise ValueError(
+                f"an array of shape {array.shape} is not an image; for sound, give its rate too, "
+                "as (waveforms, rate, labels)"
+            )
+        array = array[..., 0] if array.shape[2:] == (1,) else array
+        array = array if raw else _as_bytes_if_exact(array)
+        if array.shape[2:] in ((), (3,)):
+            return array
+        if array.dtype != np.uint8:
+            return on_white(array)
+        thing = Image.fromarray(array)
+    return np.asarray(as_seen(ImageOps.exif_transpose(thing)))
+
+
+def _as_bytes_if_exact(array: Any) -> Deep:
+    if array.dtype in (np.uint8, np.uint16):
+        return array
+    white = 255 if array.dtype.kind in "iu" else 1
+    if not 0 <= array.min() <= array.max() <= white * (1 + 1e-5):
+        raise ValueError(
+            f"its values run from {array.min():g} to {array.max():g}; give whole numbers from 0 to "
+            "255, uint16, or fractions from 0 to 1, and leave standardising to twofold"
+        )
+    scaled = array * (255 / white)
+    rounded = scaled.round()
+    return rounded.astype(np.uint8) if np.abs(scaled - rounded).max() < 1e-3 else array

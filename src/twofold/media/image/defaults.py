@@ -3,10 +3,8 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-from torch import Tensor
 
 from twofold.errors import InputError
 from twofold.media.defaults import (
@@ -14,14 +12,11 @@ from twofold.media.defaults import (
     Backbone,
     Defaults,
     Goal,
-    Invariances,
     Settings,
     in_table,
 )
 from twofold.media.image.decoding import Picture
-from twofold.media.image.mirroring import Mirroring, judge_mirroring
 from twofold.media.items import Examples, Item
-from twofold.media.store import Store
 from twofold.models.own import OwnModel
 
 THUMBNAIL = 48
@@ -143,29 +138,3 @@ class ImageDefaults(Defaults):
                 is_small = max(self.height, self.width) <= max(usual)
                 return (round(self.height), round(self.width)) if is_own and is_small else usual
         return height, width
-
-
-@dataclass(frozen=True)
-class ImageInvariances(Invariances):
-    store: Store
-    strata: Tensor
-    has_raw_values: bool
-
-    @cached_property
-    def mirroring(self) -> Mirroring:
-        return judge_mirroring(self.store, self.strata)
-
-    def against_pretraining(self) -> str | None:
-        if self.mirroring.swaps_classes:
-            return "The classes differ in the way that they face, which pretrained weights ignore"
-        return None
-
-    def settings(self, views: int, given: Settings) -> Settings:
-        # Raw values are measurements, and their level may be the class.
-        settings = in_table("augment", colour=0, solarize=0) if self.has_raw_values else {}
-        if views == 1:
-            return settings
-        flip = given.get("augment.flip")
-        flip = self.mirroring.is_safe if flip is None else flip
-        mirror = flip and not views  # it would double the time of a large model's answers
-        return settings | in_table("augment", flip=flip, alternate=flip) | {"input.mirror": mirror}

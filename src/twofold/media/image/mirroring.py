@@ -1,14 +1,17 @@
 """Whether mirror images belong to the same classes, as for most photos and not for digits."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, conv2d, interpolate, normalize, one_hot
 
+from twofold.media.defaults import Invariances, Settings, in_table
+from twofold.media.items import spread_by_class
 from twofold.media.store import Store
-from twofold.media.workers import spread_by_class
 from twofold.seeds import seeded
 
 _A_CLASS, _LEAST_A_CLASS, _MOST_A_CLASS, _MOST = 40, 10, 200, 2000
@@ -23,6 +26,32 @@ class Mirroring(NamedTuple):
     """Whether it is shown to keep every class. With too few samples to know, it is not."""
     swaps_classes: bool = False
     """Whether most classes are shown to differ from another mainly in the way that they face."""
+
+
+@dataclass(frozen=True)
+class ImageInvariances(Invariances):
+    store: Store
+    strata: Tensor
+    has_raw_values: bool
+
+    @cached_property
+    def mirroring(self) -> Mirroring:
+        return judge_mirroring(self.store, self.strata)
+
+    def against_pretraining(self) -> str | None:
+        if self.mirroring.swaps_classes:
+            return "The classes differ in the way that they face, which pretrained weights ignore"
+        return None
+
+    def settings(self, views: int, given: Settings) -> Settings:
+        # Raw values are measurements, and their level may be the class.
+        settings = in_table("augment", colour=0, solarize=0) if self.has_raw_values else {}
+        if views == 1:
+            return settings
+        flip = given.get("augment.flip")
+        flip = self.mirroring.is_safe if flip is None else flip
+        mirror = flip and not views  # it would double the time of a large model's answers
+        return settings | in_table("augment", flip=flip, alternate=flip) | {"input.mirror": mirror}
 
 
 def judge_mirroring(store: Store, labels: Tensor) -> Mirroring:

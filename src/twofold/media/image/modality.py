@@ -13,11 +13,11 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from twofold.errors import InputError, require, require_not_negative, require_positive
-from twofold.media.image.arrays import as_pixels
-from twofold.media.image.decoding import LONGEST_ASPECT, Picture, read_picture
-from twofold.media.image.defaults import ImageDefaults, ImageInvariances
+from twofold.media.image.decoding import LONGEST_ASPECT, Picture, as_pixels, read_picture
+from twofold.media.image.defaults import ImageDefaults
 from twofold.media.image.depth import Deep, Levels, find_levels, stretched, to_bytes
 from twofold.media.image.exported import blots, picture_views
+from twofold.media.image.mirroring import ImageInvariances
 from twofold.media.image.preprocessor import ImagePreprocessor, measure_channels
 from twofold.media.image.sketches import LEAST_SIDE, ImageSketcher, thumbnail
 from twofold.media.items import Examples, Item, Pixels, Reading, opened

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, pad
 
 from twofold.media.augment import Augmentation, band, sometimes, uniform, warp
+from twofold.media.items import spread
 from twofold.media.modality import Preprocessor
 from twofold.media.store import Store
-from twofold.media.workers import spread
 from twofold.storage import to_plain
 
 if TYPE_CHECKING:

@@ -1,9 +1,14 @@
-"""From a sound file to mono samples at one rate, a part at a time."""
+"""From a sound file to mono samples at one rate, a part at a time.
+
+What libsndfile cannot read, such as M4A and WebM, is converted by the FFmpeg program. It is a
+program and not a Python package, because the wheels of those hold codecs under the GPL.
+"""
 
 import io
 import math
 import re
 import shutil
+import subprocess
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +24,6 @@ import soundfile
 from numpy.typing import NDArray
 
 from twofold.media.items import Item, as_array, opened
-from twofold.media.sound import ffmpeg
 
 Wave = NDArray[np.float32]
 
@@ -88,7 +92,7 @@ def read_sound(item: Item, keep_seconds: float) -> tuple[Wave, Recording]:
                 copy.seek(need.args[0])
                 copy.write(b"\xff" * 4)  # which stands for all that follows
         if isinstance(need, _NeedsFFmpeg):
-            ffmpeg.convert(source, target, math.ceil(MOST_HOURS * 3600) + 1)
+            _convert(source, target, math.ceil(MOST_HOURS * 3600) + 1)
             source.unlink()
         else:
             source.rename(target)
@@ -229,3 +233,23 @@ def _opened(item: Item) -> Iterator[soundfile.SoundFile]:
             raise _NeedsFFmpeg from None
         with file:
             yield file
+
+
+_FORMATS = "mov,matroska,aac,asf,amr,ogg,flac,mp3,wav,aiff,caf"
+"""FFmpeg also knows playlists, which would have it read other files."""
+
+
+def _convert(source: Path, target: Path, most_seconds: int) -> None:
+    """Write the file's first sound as a WAV file, at its own rate and with all its channels."""
+    if not (program := shutil.which("ffmpeg")):
+        raise ValueError(
+            "it needs FFmpeg, if it is a sound at all. Install that program, as with apt, brew, "
+            "winget or conda, or save the sound as WAV"
+        )
+    reading = ["-protocol_whitelist", "file", "-format_whitelist", _FORMATS, "-i", f"file:{source}"]
+    writing = ["-map", "0:a:0", "-t", str(most_seconds), "-c:a", "pcm_f32le", "-rf64", "auto"]
+    command = [program, "-v", "error", "-nostdin", "-xerror", *reading, *writing, f"file:{target}"]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2].rpartition(": ")[2]
+        raise ValueError(f"not a sound in a supported format, or a damaged one (FFmpeg: {cause})")

@@ -1,5 +1,7 @@
-"""Putting off Ctrl-C and SIGTERM until a step is over and can be saved."""
+"""What twofold does to its process: it puts off signals, and tunes malloc where it is its own."""
 
+import ctypes
+import platform
 import signal
 import threading
 from collections.abc import Iterator
@@ -38,3 +40,14 @@ def signals_deferred() -> Iterator[list[int]]:
 def leave(number: int, _: object = None) -> NoReturn:
     """End as the signal asks, by an exception, so that locks and files are put in order."""
     raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from giving activations back to the system, to fault them in again next step."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_MMAP_THRESHOLD, 1 << 30)
+        libc.mallopt(_TRIM_THRESHOLD, (1 << 31) - 1)
