@@ -57,7 +57,7 @@ def train(data, out, fatal_step="0"):
         return step(*arguments)
 
     Trainer.step, checkpoint.SECONDS_BETWEEN_SAVES, checkpoint.SHARE_OF_THE_TIME = mortal, 0, 1
-    options = {"method": "dpl+dpm", "epochs": 6, "settings": SETTINGS, "device": "cpu"}
+    options = {"method": "dpl+dpm", "epochs": 20, "settings": SETTINGS, "device": "cpu"}
     result = twofold.train(data, Path(out, f"rank{RANK}"), report=False, **options)
     Path(out, f"score{RANK}").write_text(str(result.test))
 

@@ -7,9 +7,11 @@ import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 
 import twofold
 from twofold import console
+from twofold.commands import demo
 
 from helpers import write_digits
 
@@ -66,14 +68,17 @@ def test_help_does_not_import_torch():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
-def test_the_demo_is_a_comparison_beside_the_papers(command):
+def test_the_demo_is_a_comparison_beside_the_papers(command, monkeypatch):
+    """With more seeds and fewer epochs, the interval lies about two points clear of zero."""
+    monkeypatch.setattr(demo, "SEEDS", 6)
+    monkeypatch.setattr(demo, "compare", partial(demo.compare, epochs=150))
     status, out, _ = command("demo", "--quiet")
     plain, dpl = (
         float(re.search(rf"^{name} +([\d.]+) ", out, re.M)[1]) for name in ("plain", "dpl")
     )
     assert status == 0
     assert 82 < plain < dpl < 96
-    assert re.search("^dpl (is better than|against) plain", out, re.M)
+    assert "dpl is better than plain" in out
     assert "4,700 test samples" in out
     assert "85.95 and 90.33" in out
 

@@ -97,7 +97,7 @@ def test_workers_keep_the_order_and_run_no_further_ahead_than_asked(threads, ahe
         assert len(asked) == min(number + 1 + ahead, 6)
 
 
-def test_a_peek_spans_data_that_is_sorted_by_class():
+def test_a_spread_spans_data_that_is_sorted_by_class():
     assert spread("a" * 10 + "b" * 9, 10).count("b") == 4
     assert spread("abc", 10) == ["a", "b", "c"]
 

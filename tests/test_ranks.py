@@ -49,7 +49,7 @@ def unbroken(digits, tmp_path_factory):
 def test_two_ranks_learn_one_writes_and_each_sample_is_scored_once(unbroken, digits):
     score = twofold.evaluate(unbroken / "rank0", digits, device="cpu")
     assert {(unbroken / f"score{rank}").read_text() for rank in "01"} == {str(score)}
-    assert score.accuracy >= 0.6  # of three classes
+    assert score.accuracy >= 0.8
     assert not (unbroken / "rank1").exists()
 
 

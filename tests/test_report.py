@@ -15,7 +15,7 @@ from torch import nn
 import twofold
 from twofold.classifier.explain import heat_maps
 
-from helpers import assert_same_weights, refused, sample_digits, train, write_digits
+from helpers import assert_same_weights, refused, sample_digits, train
 
 NAMES = ["<img src=x onerror=alert(1)>", "=SUM(A1)", '$x^$ "猫" {{7*7}}']
 
@@ -47,8 +47,14 @@ def opened(browser, file, width=1200):
 def odd(tmp_path_factory):
     """A run on oddly named digits, with wrong labels, a copy and a damaged file."""
     data = tmp_path_factory.mktemp("data") / "my $data's"
-    write_digits(data / "train", range(60), NAMES)
-    write_digits(data / "test", range(60, 70), NAMES)
+    for digit, name in enumerate(NAMES):
+        # Typical digits, since some of MNIST's are as doubtful as a wrong label.
+        pictures = sample_digits()[digit]
+        typical = pictures[np.square(pictures - pictures.mean(0)).sum((1, 2)).argsort()[:70]]
+        for number, pixels in enumerate(typical):
+            folder = data / ("train" if number < 60 else "test") / name
+            folder.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(folder / f"{number:03}.png")
     for split, file in [("train", "001.png"), ("train", "002.png"), ("test", "061.png")]:
         (data / split / NAMES[0] / file).rename(data / split / NAMES[1] / f"wrong{file}")
     shutil.copy(data / "train" / NAMES[2] / "003.png", data / "test" / NAMES[2] / "copy.png")
@@ -83,8 +89,8 @@ def test_wrong_labels_come_first_with_their_true_class(odd):
     with (odd.out / "likely_wrong_labels.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert len(rows) == 180
-    wrong = [row for row in rows[:9] if "wrong" in row["path"]]
-    assert [(row["label"], row["suggested"]) for row in wrong] == [("'=SUM(A1)", NAMES[0])] * 2
+    assert all("wrong" in row["path"] for row in rows[:2])
+    assert [(row["label"], row["suggested"]) for row in rows[:2]] == [("'=SUM(A1)", NAMES[0])] * 2
 
 
 def test_tensorboard_gets_the_history(odd):

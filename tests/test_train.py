@@ -142,12 +142,11 @@ def test_bad_options_are_named(options, message, digits, tmp_path):
 
 @pytest.mark.parametrize("method", ["plain", "dpm"])
 def test_nin_learns_at_its_papers_rate(method, digits, tmp_path):
-    settings = {"input.size": [12, 12], "batch_size": 20, "augment.pad": 0, "schedule.drops": []}
-    options = {"model": "cifar-nin", "method": method, "epochs": 15, "settings": settings}
-    # At this rate the last epoch is a matter of rounding. Without learning, all stay at log(3).
-    assert (
-        min(entry["classification"] for entry in train(digits, tmp_path, **options).history) < 0.8
-    )
+    """The schedule's drops are kept, so that the last epoch does not depend on rounding."""
+    settings = {"input.size": [12, 12], "batch_size": 20, "augment.pad": 0, "augment.flip": False}
+    run = train(digits, tmp_path, model="cifar-nin", method=method, epochs=30, settings=settings)
+    assert run.test.accuracy >= 0.7
+    assert run.history[-1]["classification"] < 0.3
 
 
 @pytest.mark.parametrize(("count", "batch_size"), [(2, 128), (3, 3), (5, 7)])
