@@ -1,9 +1,15 @@
 """`train` and `compare` on a user's own model, given as a function of the number of classes."""
 
+import html
+import re
+from functools import partial
+from types import SimpleNamespace
+
 import numpy as np
 import onnxruntime
 import pytest
 import torch
+import torchvision
 from torch import nn
 
 import twofold
@@ -93,6 +99,8 @@ SHARED = nn.Conv2d(1, 2, 28)
     ("model", "message"),
     [
         (Net(3), "a function from the number of classes"),
+        (lambda: Net(3), "too many positional arguments"),
+        (torchvision.models.resnet18, "too many positional arguments"),
         (lambda classes: "net", "it gave a str"),
         (lambda classes: nn.Sequential(SHARED, nn.Flatten(), nn.Linear(2, classes)), "same layers"),
         (lambda _: Net(10), "gives 10 logits, for 3 classes"),
@@ -103,3 +111,63 @@ def test_a_function_that_cannot_serve_is_named(model, message, digits, tmp_path)
     with refused(message):
         train(digits, tmp_path / "run", model=model)
     assert not (tmp_path / "run").exists()
+
+
+def tiny(classes, width=4):
+    layers = nn.Conv2d(1, width, 5, 4), nn.ReLU(), nn.Conv2d(width, width, 3), nn.ReLU()
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, classes))
+
+
+class Wrapped(nn.Module):
+    """As Hugging Face's models answer."""
+
+    def __init__(self, classes):
+        super().__init__()
+        self.inner = tiny(classes)
+
+    def forward(self, images):
+        return SimpleNamespace(logits=self.inner(images))
+
+
+def test_a_fine_tuned_run_is_resumed_and_repeated_as_one(digits, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = {"model": Wrapped, "pretrained": True, "settings": {"input.size": [28, 28]}}
+    whole = train(digits, "whole", report=True, **options)
+    assert whole.recipe.tune.frozen
+    with stopped_after(1) as on_epoch:
+        train(digits, "broken", on_epoch=on_epoch, **options)
+    with refused("cannot resume with other layers"):
+        train(digits, "broken", resume=True, model=type("Wrapped", (Wider,), {}))
+    assert_same_weights(whole.out, train(digits, "broken", resume=True, model=Wrapped).out)
+    page = html.unescape((whole.out / "report.html").read_text())
+    (call,) = re.findall(r"twofold\.train\(.*?\)", page)
+    assert eval(call, {"twofold": twofold, "YOUR_FUNCTION": Wrapped}).recipe == whole.recipe
+
+
+class Wider(Wrapped):
+    def __init__(self, classes):
+        super().__init__(classes)
+        self.inner[-1] = nn.Linear(4, classes, bias=False)
+
+
+def test_each_model_of_one_name_is_timed_for_itself(digits, tmp_path):
+    options = {"methods": "plain", "seeds": 1, "minutes": 0.001, "device": "cpu"}
+    for model in (tiny, partial(tiny, width=32)):
+        twofold.compare(digits, tmp_path, model=model, **options)
+    assert len(list(tmp_path.glob("timed-*.toml"))) == 2
+    assert "model=YOUR_FUNCTION, methods=['plain']" in (tmp_path / "results.md").read_text()
+
+
+RELU = nn.ReLU()
+
+
+def test_lazy_layers_without_a_convolution_follow_the_data_and_the_seed(digits, tmp_path):
+    def model(classes):
+        layers = nn.LazyBatchNorm2d(), nn.Flatten(), nn.LazyLinear(8), RELU
+        return nn.Sequential(*layers, nn.LazyLinear(classes))
+
+    still = {"optimizer.learning_rate": 1e-12}
+    runs = [train(digits, tmp_path / f"{n}", model=model, seed=n, settings=still) for n in (0, 1)]
+    first, second = (twofold.load(run, model=model).model[2].weight for run in runs)
+    assert first.shape == (8, 28 * 28)
+    assert not torch.allclose(first, second)

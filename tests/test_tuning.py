@@ -1,6 +1,7 @@
 """The parts of `auto`'s training: the frozen front, the head's fit, Muon, averaging, balance."""
 
 import copy
+import weakref
 
 import numpy as np
 import pytest
@@ -24,6 +25,8 @@ from twofold.methods.probe import probe
 from twofold.models.compact import Whitening
 from twofold.recipes.recipe import Optimizer
 from twofold.tasks.classes import Classes
+from twofold.training import fit
+from twofold.training.loop import Trainer
 from twofold.training.optimizers import Average, create_optimizer
 
 from helpers import assert_same_weights, gradients, refused, stopped_after, weights
@@ -69,6 +72,40 @@ def test_each_part_does_only_its_own_arithmetic(name):
     in_front, behind = work(back.run_front, images), work(back, back.run_front(images))
     assert in_front + behind == work(model, images)
     assert 0 < behind < in_front / 2
+
+
+def test_a_forward_that_was_set_on_a_module_outlasts_the_skipping():
+    images, model = torch.randn(2, 3, 64, 64), timm.create_model("resnet10t").eval()
+    model.act1.forward = torch.tanh
+    before, trace = model(images), probe(model, images)
+    assert Back(trace, "layer3").matches_model()
+    assert torch.equal(model(images), before)
+
+
+def test_scoring_between_epochs_moves_no_weight(fine_tune, tmp_path, monkeypatch):
+    """A CUDA graph would go on with the old memory. NFNet's gains have a shape that moves."""
+    places, step = set(), Trainer.step
+
+    def watched(trainer, *arguments):
+        places.add(tuple(weight.data_ptr() for weight in trainer.model.parameters()))
+        return step(trainer, *arguments)
+
+    monkeypatch.setattr(Trainer, "step", watched)
+    fine_tune(tmp_path, {"data.validation": 0.2, "validate_every": 1}, model="timm/test_nfnet")
+    assert len(places) == 1
+
+
+def test_a_refit_frees_the_first_trainer_before_it_starts(fine_tune, tmp_path, monkeypatch):
+    trainers, start = [], fit.start_trainer
+
+    def watched(*arguments):
+        assert [earlier() for earlier in trainers] in ([], [None])
+        trainers.append(weakref.ref(trainer := start(*arguments)))
+        return trainer
+
+    monkeypatch.setattr(fit, "start_trainer", watched)
+    fine_tune(tmp_path, {"data.validation": 0.2}, refit=True, epochs=1)
+    assert len(trainers) == 2
 
 
 STILL = {f"augment.{key}": 0 for key in ("shift", "rotate", "zoom", "colour")}

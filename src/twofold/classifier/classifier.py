@@ -1,5 +1,6 @@
 """A model with its class names and preprocessing."""
 
+import copy
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -61,9 +62,11 @@ class Classifier:
         hardware.place_(preprocessor)
 
     def calibrated(self, temperature: Temperature | None) -> "Classifier":
-        """The same network, with this temperature."""
-        description = replace(self.description, temperature=temperature)
-        return Classifier(self.backbone, self.preprocessor, description, self.hardware)
+        """The same network, with this temperature. Placing it on the device again would move some
+        weights, and a CUDA graph would go on training the old ones."""
+        calibrated = copy.copy(self)
+        calibrated.description = replace(self.description, temperature=temperature)
+        return calibrated
 
     def __repr__(self) -> str:
         return f"<Classifier: {self.description.architecture}, of {listing(self.classes)}>"

@@ -11,7 +11,7 @@ from twofold.methods.controls import BLENDS
 from twofold.models.own import ModelFunction
 from twofold.recipes.recipe import Method, Recipe
 from twofold.recipes.request import Request
-from twofold.report.repeat import as_options, repeating_command
+from twofold.report.repeat import as_options, repeating_call, repeating_command
 from twofold.report.study_files import COMPARISON_FILES, write_comparison
 from twofold.runs.run import require_tensorboard
 from twofold.storage import StrPath, as_path
@@ -64,6 +64,9 @@ def compare(
     if "method" in request.settings:
         raise InputError("compare takes its methods from --methods")
     options = ["--methods", ",".join(names), "--seeds", str(seeds), *as_options(request)]
+    command = repeating_command("compare", data, *options)
+    if request.own_model:
+        command = repeating_call("compare", data, request, methods=names, seeds=seeds)
     if BLENDS.keys() & set(names):  # they cannot train on a stored front, so none does
         request = replace(request, settings={**request.settings, "tune.views": 0})
 
@@ -73,13 +76,13 @@ def compare(
         arms = {name: replace(request, variant={"method": name}) for name in names}
         trials = study.plan(arms, table, range(first, first + seeds))
         every = [trial for each in trials.values() for trial in each]
-        pending, shared = study.pending(every, overwrite), every[0].setup.outline
+        pending, shared = study.pending(every, overwrite), every[0].setup.unplaced
         say(f"Comparing {', '.join(names)}: {shared.model}, {counted(shared.epochs, 'epoch')}")
         if len(pending) < len(every):
             say(f"Runs that are done already: {len(every) - len(pending)}")
         study.run(pending, at_once, overwrite, tensorboard)
         results = {name: list(filter(None, study.results(each))) for name, each in trials.items()}
-        comparison, command = Comparison.of(results), repeating_command("compare", data, *options)
+        comparison = Comparison.of(results)
         if report:
             study.once(lambda: write_comparison(study.out, comparison, results, command))
         return comparison

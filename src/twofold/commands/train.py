@@ -14,7 +14,7 @@ from twofold.models.own import ModelFunction
 from twofold.recipes.recipe import Recipe
 from twofold.recipes.request import Request
 from twofold.recipes.resolve import resolve
-from twofold.report.repeat import repeating_command
+from twofold.report.repeat import repeating_call, repeating_command
 from twofold.runs.claims import claimed_for
 from twofold.runs.folder import RunFolder
 from twofold.runs.result import Result
@@ -75,7 +75,10 @@ def train(
     def write_report(finished: Finished) -> None:
         from twofold.report import run_report  # with the plotting library
 
-        command = repeating_command("train", data, "--recipe", finished.folder.home.recipe)
+        saved = finished.folder.home.recipe
+        command = repeating_command("train", data, "--recipe", saved)
+        if request.own_model:
+            command = repeating_call("train", data, Request(saved))
         run_report.write_report(finished, command)
 
     with (

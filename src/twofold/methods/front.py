@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from twofold.errors import InputError
 from twofold.methods.cuts import innermost, valid_cuts
 from twofold.methods.mixin import Mixin, extend_
-from twofold.methods.probe import BATCH_SIZE, Call, Trace, ancestors
+from twofold.methods.probe import BATCH_SIZE, Call, Trace, all_logits, ancestors
 from twofold.methods.step import Slot
 
 
@@ -64,7 +64,7 @@ class Front:
             module.training = False
 
 
-class _Seam(Mixin):
+class _LastFrozen(Mixin):
     """The front's last module, which can give stored outputs in place of its own."""
 
     depth = 1
@@ -86,13 +86,13 @@ class Back(nn.Module):
         super().__init__()
         self.model, self.input_shape = trace.modules[""], trace.once("").input_shape[1:]
         calls, last = trace.single_calls(), innermost(trace, name)
-        seam = next(call for call in calls if call.module is last)
-        self._in_front = _skippable(trace, [call for call in calls if call.end < seam.start])
-        self._behind = _skippable(trace, [call for call in calls if call.start > seam.end])
+        ending = next(call for call in calls if call.module is last)
+        self._in_front = _skippable(trace, [call for call in calls if call.end < ending.start])
+        self._behind = _skippable(trace, [call for call in calls if call.start > ending.end])
         self._stored: Slot[Tensor] = Slot()
-        extend_(last, _Seam).stored = self._stored
-        self._on_seam = last.register_forward_hook
-        for node in ancestors([seam.output_node]):
+        extend_(last, _LastFrozen).stored = self._stored
+        self._add_hook = last.register_forward_hook
+        for node in ancestors([ending.output_node]):
             if hasattr(node, "variable"):  # a weight, such as a transformer's positions
                 node.variable.requires_grad_(False)
 
@@ -109,7 +109,7 @@ class Back(nn.Module):
         """`model` may stand in for calling the model itself."""
         kept: list[Tensor] = []
         with (
-            self._on_seam(lambda _, __, output: kept.append(output.clone())),
+            self._add_hook(lambda _, __, output: kept.append(output.clone())),
             _skipped(self._behind, inputs),
         ):
             (model or self.model)(inputs)
@@ -120,9 +120,9 @@ class Back(nn.Module):
         """Whether the two parts give what the whole does. They do not if the back also depends on
         the front through something that has no gradient, such as a mask."""
         inputs = torch.linspace(-2, 2, 2 * math.prod(self.input_shape)).view(2, *self.input_shape)
-        whole = self.model.eval()(inputs)
+        whole = all_logits(self.model.eval()(inputs))[0]
         with suppress(RuntimeError, IndexError, ValueError, AssertionError):
-            return torch.allclose(self(self.run_front(inputs)), whole, atol=1e-4)
+            return torch.allclose(all_logits(self(self.run_front(inputs)))[0], whole, atol=1e-4)
         return False
 
 
@@ -142,10 +142,13 @@ def _skipped(shapes: dict[nn.Module, tuple[int, ...]], inputs: Tensor) -> Iterat
     def blank(shape: tuple[int, ...], *_: object, **__: object) -> Tensor:
         return inputs.new_empty(len(inputs), *shape)
 
+    own = {module: vars(module).get("forward") for module in shapes}
     for module, shape in shapes.items():
         module.forward = partial(blank, shape)
     try:
         yield
     finally:
-        for module in shapes:
+        for module, forward in own.items():
             del module.forward
+            if forward:
+                module.forward = forward

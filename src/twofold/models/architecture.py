@@ -50,6 +50,8 @@ class Architecture:
     weights: Weights | None = None
     full_name: str | None = None
     """The name with its weights' tag, since a library may change which weights are the default."""
+    is_own: bool = False
+    """Whether it is the user's, so that its `size` is only a guess."""
 
     def channels_for(self, wanted: int) -> int:
         return wanted if self.any_channels else self.channels

@@ -12,7 +12,7 @@ from twofold.errors import InputError, require, require_choice
 from twofold.models import compact, densenet, googlenet, lenet, nin, resnet, vgg
 from twofold.models.architecture import Architecture
 from twofold.models.libraries import timm_architecture, torchvision_architecture
-from twofold.models.own import OwnModel
+from twofold.models.own import OwnModel, is_own_name
 from twofold.seeds import seeded_globally
 
 Found = TypeVar("Found")
@@ -96,7 +96,7 @@ def find_architecture(name: str) -> Architecture:
     if isinstance(name, OwnModel):
         return name.architecture
     library, _, inner = name.partition("/")
-    if library == OwnModel.PREFIX:
+    if is_own_name(name):
         raise InputError(
             f"{inner} is a model of your own, and a run folder holds no code. In Python, give the "
             "function that builds it again, as model=; export then makes a file that stands alone"
@@ -141,13 +141,25 @@ def create_model(
     return model
 
 
+def build_for(
+    name: str, classes: int, shape: tuple[int, ...], pretrained: bool = False
+) -> nn.Module:
+    """`create_model`, for inputs of this shape, which also gives any lazy layers their weights."""
+    model = create_model(name, classes, channels=shape[0], pretrained=pretrained)
+    if any(map(nn.parameter.is_lazy, (*model.parameters(), *model.buffers()))):
+        with torch.no_grad():
+            model.eval()(torch.zeros(2, *shape))
+        model.train()
+    return model
+
+
 def examine_model(
     name: str, classes: int, shape: tuple[int, ...], examine: Callable[[nn.Module, Tensor], Found]
 ) -> Found:
     """What `examine` finds in a model whose weights do not matter, given a batch of that shape."""
 
     def run() -> Found:
-        return examine(create_model(name, classes, channels=shape[0]), torch.zeros(2, *shape))
+        return examine(build_for(name, classes, shape), torch.zeros(2, *shape))
 
     # The meta device costs nothing, but some models read a tensor's values as they are built or
     # run, and a user's function may keep what it builds.

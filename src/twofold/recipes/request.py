@@ -48,13 +48,17 @@ class Request:
         keys = {name: f"data.{name}" for name in ("per_class", "validation", "label_column")}
         given = dict(settings or {})
         given |= {keys.get(name, name): value for name, value in named.items() if value is not None}
-        if not isinstance(named.get("model"), str | None):
-            given = {"pretrained": False, **given, "model": OwnModel(named["model"])}
+        if not isinstance(given.get("model", ""), str):
+            given["model"] = OwnModel(given["model"])
         return cls(recipe, given, effort, minutes)
 
     @property
     def is_auto(self) -> bool:
         return self.recipe == "auto"
+
+    @property
+    def own_model(self) -> OwnModel | None:
+        return model if isinstance(model := self.settings.get("model"), OwnModel) else None
 
     @property
     def given(self) -> dict[str, Any]:

@@ -33,7 +33,7 @@ from twofold.methods.front import find_front
 from twofold.methods.probe import Trace, probe
 from twofold.methods.units import unit_sites
 from twofold.models.catalogue import ARCHITECTURES, examine_model, find_architecture
-from twofold.models.own import OwnModel
+from twofold.models.own import is_own_name
 from twofold.recipes.auto import AutoRecipe
 from twofold.recipes.duration import Counts, epochs_between_scores
 from twofold.recipes.recipe import Recipe, Tuning, as_recipe, with_settings
@@ -53,12 +53,12 @@ class Setup:
 
     dataset: Dataset
     hardware: Hardware
-    outline: Recipe
+    unplaced: Recipe
     """The recipe before step 4. That step builds the model, which a study spares finished runs."""
 
     @cached_property
     def recipe(self) -> Recipe:
-        return with_places(self.outline, len(self.dataset.task.classes))
+        return with_places(self.unplaced, len(self.dataset.task.classes))
 
 
 def resolve(
@@ -72,7 +72,7 @@ def resolve(
     ((setup,),) = resolve_each([request], table, hardware, memory)
     if request.minutes and count_epochs:
         epochs = hardware.ranks.first(partial(count_epochs, setup))
-        return replace(setup, outline=setup.outline.stretched(epochs))
+        return replace(setup, unplaced=setup.unplaced.stretched(epochs))
     return setup
 
 
@@ -133,7 +133,7 @@ def _base(request: Request, table: Table, hardware: Hardware) -> StrPath | Recip
         for key, value in request.settings.items()
         if key in _CHOSEN_AROUND or key.startswith(own_table)
     }
-    fixed = with_settings(Recipe(model="", epochs=1), settings)
+    fixed = with_settings(Recipe(model="", epochs=1, pretrained=not request.own_model), settings)
     auto = AutoRecipe(
         defaults=_modality(fixed, table).defaults(table.training_examples()),
         counts=Counts.expected(table, fixed.data),
@@ -164,8 +164,9 @@ def complete(base: Recipe, settings: dict[str, Any], table: Table) -> Recipe:
         raise InputError(
             f"{recipe.model} takes {architecture.kind}s, and the data is {table.kind}s"
         )
-    if isinstance(recipe.model, OwnModel) and not base.model.startswith(f"{OwnModel.PREFIX}/"):
-        # It has no size of its own, and takes that of the model that it stands in for.
+    if architecture.is_own and not is_own_name(base.model):
+        # It stands in for the recipe's model, and takes that one's size but not its weights.
+        recipe = replace(recipe, pretrained=settings.get("pretrained", False))
         architecture = replace(architecture, size=find_architecture(base.model).size)
     modality = _modality(recipe, table).for_data(table.training_examples()).for_model(architecture)
     clip_norm = recipe.optimizer.clip_norm

@@ -15,6 +15,15 @@ def repeating_command(name: str, data: Data, *options: object) -> str:
     return shlex.join(["twofold", name, as_word(data), "--out", "NEW_FOLDER", *map(str, options)])
 
 
+def repeating_call(name: str, data: Data, request: Request, **options: object) -> str:
+    """The same in Python, which alone can be given the function that builds the user's model."""
+    recipe = "RECIPE.toml" if isinstance(request.recipe, Recipe) else str(request.recipe)
+    settings = {key: value for key, value in request.settings.items() if key != "model"}
+    options |= {"recipe": recipe, "effort": request.effort, "minutes": request.minutes}
+    given = "".join(f", {k}={v!r}" for k, v in (options | {"settings": settings}).items() if v)
+    return f"twofold.{name}({as_word(data)!r}, 'NEW_FOLDER', model=YOUR_FUNCTION{given})"
+
+
 def as_word(data: Data) -> str:
     """Data from Python has no name, and stands as DATA."""
     source = str(as_path(data, "data")) if isinstance(data, str | PathLike) else "DATA"

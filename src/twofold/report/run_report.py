@@ -98,13 +98,13 @@ def _doubts(run: Finished) -> dict[str, Any]:
         (table.name(store.items[row]), label, names[rival], f"{margin:.3f}")
         for row, label, rival, margin in zip(*columns, strict=True)
     ]
-    write_csv(folder.doubts, ("path", "label", "suggested", "margin"), lines)
+    write_csv(folder.wrong_labels, ("path", "label", "suggested", "margin"), lines)
     if count := int((margins < 0).sum()):
-        say(f"Training labels that may be wrong: {count:,}; see {folder.home.doubts}")
+        say(f"Training labels that may be wrong: {count:,}; see {folder.home.wrong_labels}")
     shown = examples(run.classifier, store, columns[0][: min(count, SHOWN)])
     return {
         "count": count,
-        "file": folder.doubts.name,
+        "file": folder.wrong_labels.name,
         "shown": list(zip(shown, lines, strict=False)),
     }
 

@@ -2,6 +2,7 @@
 
 import time
 import zlib
+from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -55,17 +56,19 @@ class Checkpoint(NamedTuple):
 
     def restore_(self, trainer: Trainer) -> None:
         """Put the trainer back where it was."""
-        own = _own_state(trainer)
-        parts: dict[str, dict[str, Any]] = {"model": {}, "optimizer": {}}
+        parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for name, tensor in self.tensors.items():
             part, _, key = name.partition("/")
             if part == "margins" and not trainer.hardware.ranks.is_first:  # they are the first's
                 continue
-            if part in own:
-                own[part][key].copy_(tensor)
-            else:
-                parts[part][key] = tensor
-        trainer.model.load_state_dict(parts["model"])
+            parts[part][key] = tensor
+        try:
+            trainer.model.load_state_dict(parts["model"])
+        except RuntimeError as error:
+            raise InputError(f"cannot resume with other layers: {error}") from error
+        for part, state in _own_state(trainer).items():
+            for key, tensor in parts[part].items():
+                state[key].copy_(tensor)
         load_optimizer_(trainer.optimizer, parts["optimizer"])
         if self.notes["scaler"]:
             trainer.scaler.load_state_dict(self.notes["scaler"])

@@ -170,7 +170,7 @@ def _is_ours(folder: RunFolder, file: Path) -> bool:
         return False
     if marks_its_files(record) and file in (folder.recipe, folder.split, folder.left_out):
         return hashes_of([file]).items() <= record["files"].items()
-    if file == folder.doubts and _has_keys(folder.metrics, "files"):
+    if file == folder.wrong_labels and _has_keys(folder.metrics, "files"):
         return hashes_of([file]) == read_json(folder.metrics)["files"]
     with file.open("rb") as content:
         start = content.read(1 << 12)

@@ -17,8 +17,8 @@ from twofold.data.table import Table
 from twofold.device.hardware import Hardware
 from twofold.errors import InputError, listing
 from twofold.media import MODALITIES
-from twofold.models.catalogue import create_model
-from twofold.models.own import ModelFunction, OwnModel
+from twofold.models.catalogue import build_for
+from twofold.models.own import ModelFunction, OwnModel, is_own_name
 from twofold.output import csv_text
 from twofold.recipes.recipe import Recipe, differences, load_recipe, to_toml
 from twofold.runs import migrations
@@ -55,8 +55,8 @@ class RunFolder:
         self.split = self.path / "split.csv"
         self.left_out = self.path / "left_out.csv"
         self.report = self.path / "report.html"
-        self.doubts = self.path / "likely_wrong_labels.csv"
-        self.board = self.path / "tensorboard"
+        self.wrong_labels = self.path / "likely_wrong_labels.csv"
+        self.tensorboard = self.path / "tensorboard"
         self._ready = self.path / ".twofold-ready"
 
     @property
@@ -71,7 +71,7 @@ class RunFolder:
     @property
     def names(self) -> list[Path]:
         """All that a run may write."""
-        results = self.weights, self.metrics, self.report, self.doubts
+        results = self.weights, self.metrics, self.report, self.wrong_labels
         inputs = self.recipe, self.split, self.left_out, self.trained_on
         return [self.description, self.checkpoint, *results, *inputs]
 
@@ -175,11 +175,11 @@ class RunFolder:
         preprocessor = kinds[0].restore_preprocessor(plain.pop(kinds[0].description_key), source)
         description = from_plain(Description, plain, source)
         name, shape = description.architecture, preprocessor.modality.input_shape
-        if own is not None and not name.startswith(f"{OwnModel.PREFIX}/"):
+        if own is not None and not is_own_name(name):
             raise InputError(f"{self.path} holds {name}, which is rebuilt without model=")
         with seeded_globally(0, "weights to be replaced"):
             name = name if own is None else OwnModel(own)
-            model = create_model(name, len(description.classes), channels=shape[0])
+            model = build_for(name, len(description.classes), shape)
             description.attachments.add_layers_(model, torch.zeros(2, *shape))
         try:
             model.load_state_dict(weights)

@@ -23,6 +23,7 @@ from twofold.storage import from_plain, read_json, write_json
 from twofold.tasks.score import Evaluation, Score
 from twofold.training.fit import Callback, Log
 from twofold.training.loop import Trainer
+from twofold.training.margins import Margins
 
 OnEpoch = Callable[[dict[str, Any]], object]
 
@@ -73,7 +74,8 @@ class Run(Callback):
         self._writer, self._grace = Writer(folder.checkpoint), STEPS_OF_GRACE
         self._signals: list[int] = []
         self._events: Any = None
-        self._trainer: Trainer | None = None
+        self._facts: dict[str, Any] = {}
+        self._margins: Margins | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -91,7 +93,15 @@ class Run(Callback):
 
     @contextmanager
     def training(self, trainer: Trainer, epochs_done: int) -> Iterator[None]:
-        checkpoint, self._checkpoint, self._trainer = self._checkpoint, None, trainer
+        checkpoint, self._checkpoint, self._margins = self._checkpoint, None, trainer.margins
+        self._facts = {
+            "parameters": count_parameters(trainer.model),
+            "device": str(trainer.hardware.device),
+            "precision": trainer.hardware.precision,
+            "processes": self._ranks.count,
+            "launches": self._ranks.launches,
+            "compiled": trainer.compiled is not None,
+        }
         if checkpoint:
             self._advance(len(self.log.history))
             if epochs_done or checkpoint.notes["tally"]["steps"]:  # else it is from before a refit
@@ -139,20 +149,19 @@ class Run(Callback):
         report: Callable[[Finished], None] | None = None,
     ) -> None:
         """Write the scores, the model and any report, and remove the checkpoint."""
-        folder, trainer = self.folder, self._trainer
-        assert trainer
-        margins = trainer.margins.combined()
+        assert self._margins
+        folder, margins = self.folder, self._margins.combined()
 
         def write() -> None:
             self._writer.wait()
             require_own(folder.home, results_only=not folder.replaces)  # a file may have come since
-            self._write_metrics(trainer, evaluations)
+            self._write_metrics(evaluations)
             folder.write_classifier(classifier)
             if report:
                 history = self.log.history
                 report(Finished(folder, self.setup, classifier, history, evaluations, margins))
-                if folder.doubts.exists():  # so that a user's notes in it are known as such
-                    self._write_metrics(trainer, evaluations, files=hashes_of([folder.doubts]))
+                if folder.wrong_labels.exists():  # so that a user's notes in it are known as such
+                    self._write_metrics(evaluations, files=hashes_of([folder.wrong_labels]))
             folder.end()
 
         self._ranks.first(write)
@@ -183,7 +192,7 @@ class Run(Callback):
         if not self._is_begun:
             self.folder.begin(self.setup.recipe, dataset.table, dataset.record)
             self._is_begun = True
-        self._write_metrics(trainer, {"validation": log.validation} if log.validation else {})
+        self._write_metrics({"validation": log.validation} if log.validation else {})
         temperature = log.temperature and asdict(log.temperature)
         self._writer.save(trainer, history=list(log.history), temperature=temperature)
 
@@ -198,28 +207,18 @@ class Run(Callback):
             say(f"Until it ends, {self.folder.home.path} holds the earlier run")
         leave(self._signals[-1])
 
-    def _write_metrics(
-        self, trainer: Trainer, evaluations: dict[str, Evaluation], **more: object
-    ) -> None:
+    def _write_metrics(self, evaluations: dict[str, Evaluation], **more: object) -> None:
         scores = {name: asdict(evaluation.score) for name, evaluation in evaluations.items()}
-        metrics = {
-            "test": scores.get("test"),
-            "validation": scores.get("validation"),
-            "parameters": count_parameters(trainer.model),
-            "device": str(trainer.hardware.device),
-            "precision": trainer.hardware.precision,
-            "processes": self._ranks.count,
-            "launches": self._ranks.launches,
-            "compiled": trainer.compiled is not None,
-            "history": self.log.history,
-        }
-        write_json(self.folder.metrics, metrics | more)
+        metrics = {"test": None, "validation": None, **scores, **self._facts}
+        write_json(self.folder.metrics, metrics | {"history": self.log.history} | more)
 
     def _log_events(self, step: int, entry: dict[str, Any]) -> None:
         """For TensorBoard. The first entry hides what an earlier start logged from that step on."""
         from torch.utils.tensorboard import SummaryWriter
 
-        self._events = self._events or SummaryWriter(str(self.folder.home.board), purge_step=step)
+        self._events = self._events or SummaryWriter(
+            str(self.folder.home.tensorboard), purge_step=step
+        )
         for name, value in entry.items():
             if name not in ("epoch", "refit"):
                 self._events.add_scalar(name, value, step)

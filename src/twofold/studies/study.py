@@ -51,7 +51,7 @@ class Trial:
     @cached_property
     def folder(self) -> RunFolder:
         """Named after all that decides the result, so a run with other settings is never found."""
-        recipe, dataset = self.setup.outline, self.setup.dataset
+        recipe, dataset = self.setup.unplaced, self.setup.dataset
         # The digest shows whatever difference these two make.
         recipe = replace(recipe, data=replace(recipe.data, near_copies=None, label_column=None))
         facts = [stable_text(recipe), dataset.digest, self.setup.hardware.precision]
@@ -110,6 +110,8 @@ class Study:
         asked = "auto" if request.is_auto else stable_text(as_recipe(request.recipe))
         wish = asked, sorted(settings.items()), request.effort, minutes
         key = repr((*wish, table.classes(), len(table.samples)))
+        if request.own_model:
+            key += request.own_model.layers
         kept = self.out / f"timed-{sha256(key.encode()).hexdigest()[:10]}.toml"
 
         def count_epochs(setup: Setup) -> int:
@@ -120,7 +122,7 @@ class Study:
                 with silenced(True):
                     setup = resolve(request, table, self.hardware.alone, self.memory, count_epochs)
                 self._mark()
-                write_whole(kept, to_toml(setup.outline).encode())
+                write_whole(kept, to_toml(setup.unplaced).encode())
             return load_recipe(kept)
 
         return Request(self.once(recipe), {k: v for k, v in settings.items() if k == "model"})
@@ -152,7 +154,7 @@ class Study:
         left = {
             t.folder.path: t for t, run in zip(trials, done, strict=True) if overwrite or not run
         }
-        return sorted(left.values(), key=lambda trial: trial.setup.outline.seed)
+        return sorted(left.values(), key=lambda trial: trial.setup.unplaced.seed)
 
     def seconds(self, pending: Sequence[Trial], at_once: int | None) -> float:
         setups = [trial.setup for trial in pending]

@@ -89,7 +89,7 @@ def findings(
 
 def _departures(row: Row, trial: Trial, request: Request) -> list[str]:
     """How the runs differ from the paper's, so that no figure passes for more than it is."""
-    found, epochs, theirs = [], trial.setup.outline.epochs, load_recipe(row.recipe or "").epochs
+    found, epochs, theirs = [], trial.setup.unplaced.epochs, load_recipe(row.recipe or "").epochs
     if epochs != theirs:
         found.append(
             f"{'shortened' if epochs < theirs else 'lengthened'} to {epochs} of {theirs} epochs"
@@ -112,7 +112,7 @@ def _departures(row: Row, trial: Trial, request: Request) -> list[str]:
 
 def _decisions(trial: Trial) -> Decisions | None:
     setup, splits = trial.setup, trial.setup.dataset.splits
-    if not (setup.outline.uses("dpm") and trial.folder.is_complete):
+    if not (setup.unplaced.uses("dpm") and trial.folder.is_complete):
         return None
     classifier = trial.folder.read_classifier(setup.hardware)
     return decisions_on(classifier, splits.get("test") or splits["validation"])

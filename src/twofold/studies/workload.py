@@ -39,7 +39,7 @@ class Workload:
         return self._costs[key]
 
     def work(self, setup: Setup) -> float:
-        return float(self.cost(setup).macs * setup.outline.epochs * setup.dataset.count("train"))
+        return float(self.cost(setup).macs * setup.unplaced.epochs * setup.dataset.count("train"))
 
     def at_once(self, setups: Sequence[Setup], asked: int | None) -> int:
         """Only a CPU is shared, and only by runs whose samples are all in memory."""
@@ -54,7 +54,7 @@ class Workload:
             return 1
         memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 3
         count = min(asked or max(min(int(memory / (largest + 2**28)), threads), 1), len(setups))
-        is_tiny = all(self.cost(s).macs * s.outline.batch_size < TINY_STEP for s in setups)
+        is_tiny = all(self.cost(s).macs * s.unplaced.batch_size < TINY_STEP for s in setups)
         return count if asked or is_tiny or 2 * count > threads else 1
 
     def seconds(self, setups: Sequence[Setup], asked: int | None, processes: int) -> float:
@@ -67,20 +67,20 @@ class Workload:
             for setup in sorted(setups, key=self.work, reverse=True):
                 if (key := _kind(setup)) not in rates:
                     rates[key] = measure_rates(setup)
-                seconds.append(rates[key].seconds(setup.outline, Counts.of(setup.dataset)))
+                seconds.append(rates[key].seconds(setup.unplaced, Counts.of(setup.dataset)))
         finally:
             torch.set_num_threads(threads)
         return max(sum(seconds) / at_once / processes, *seconds)
 
     def _bytes(self, setup: Setup) -> float:
         """About what a run takes: weights, a step, and a stored front's outputs."""
-        cost, recipe = self.cost(setup), setup.outline
+        cost, recipe = self.cost(setup), setup.unplaced
         stored = setup.dataset.memory * 2**30 / 2 if recipe.tune.views else 0
         return 24 * cost.parameters + cost.activation_bytes * recipe.batch_size + stored
 
 
 def _kind(setup: Setup) -> str:
     """Runs of one kind have the same model, and take the same time a sample."""
-    recipe, classes = setup.outline, len(setup.dataset.task.classes)
+    recipe, classes = setup.unplaced, len(setup.dataset.task.classes)
     layers = recipe.model, classes, recipe.method, recipe.dpl, recipe.dpm, recipe.tune
     return repr((*layers, recipe.batch_size, recipe.modality))

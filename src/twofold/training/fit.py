@@ -1,5 +1,6 @@
 """`fit`: from a dataset and a resolved recipe to a classifier, in memory."""
 
+import gc
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +23,7 @@ from twofold.methods.controls import BLENDS, add_gates_
 from twofold.methods.front import Back, Front
 from twofold.methods.objective import Objective
 from twofold.methods.probe import all_logits, probe
-from twofold.models.catalogue import create_model, find_architecture, initialise_
+from twofold.models.catalogue import build_for, find_architecture, initialise_
 from twofold.models.compact import Whitening
 from twofold.recipes.duration import MOST_FOR_THE_HEAD
 from twofold.recipes.recipe import Recipe
@@ -71,23 +72,30 @@ def fit(
     """Train on the dataset's `train` split, and then anew on `refit` if the recipe says so."""
     hardware = hardware or Hardware.choose(precision=recipe.precision)
     log, callback = log or Log(), callback or Callback()
-    stages = ["train", "refit"] if recipe.refit else ["train"]
-    first = min(len(log.history) // recipe.epochs, len(stages) - 1)
     with hardware.selected():
-        for number, stage in list(enumerate(stages))[first:]:
-            network = build_network(recipe, dataset.splits[stage], dataset.task, hardware)
-            if number == first:
-                for topic, text in describe_run(recipe, dataset, network.classifier).items():
-                    say(f"{topic}: {text}")
-            if stage == "refit":
-                say("Refitting: training again, with the validation split too")
-            aside = dataset.calibration_rows if stage == "train" else []
-            trainer = start_trainer(network, recipe, dataset.splits[stage], aside, dataset.memory)
-            slow = "; the first step compiles, which can take minutes" if trainer.compiled else ""
-            say(f"Training: {describe_training(recipe, hardware)}{slow}")
-            done = len(log.history) - number * recipe.epochs
-            with callback.training(trainer, done):
-                _train(trainer, dataset, stage, done, log, callback)
+        if recipe.refit and len(log.history) < recipe.epochs:
+            _fit_stage("train", dataset, recipe, hardware, log, callback)
+            gc.collect()  # a trainer is in a cycle, and holds its stored outputs and its graphs
+        last = "refit" if recipe.refit else "train"
+        return _fit_stage(last, dataset, recipe, hardware, log, callback)
+
+
+def _fit_stage(
+    stage: str, dataset: Dataset, recipe: Recipe, hardware: Hardware, log: Log, callback: Callback
+) -> Classifier:
+    split, aside, done = dataset.splits[stage], dataset.calibration_rows, len(log.history)
+    network = build_network(recipe, split, dataset.task, hardware)
+    if stage == "refit":
+        say("Refitting: training again, with the validation split too")
+        aside, done = [], done - recipe.epochs
+    else:
+        for topic, text in describe_run(recipe, dataset, network.classifier).items():
+            say(f"{topic}: {text}")
+    trainer = start_trainer(network, recipe, split, aside, dataset.memory)
+    slow = "; the first step compiles, which can take minutes" if trainer.compiled else ""
+    say(f"Training: {describe_training(recipe, hardware)}{slow}")
+    with callback.training(trainer, done):
+        _train(trainer, dataset, stage, done, log, callback)
     return network.classifier.calibrated(log.temperature)
 
 
@@ -97,7 +105,7 @@ def build_network(recipe: Recipe, split: Split, task: Task, hardware: Hardware) 
     example, pretrained = torch.zeros(2, *shape), recipe.pretrained
     description = Description.of(recipe, task)
     with seeded_globally(recipe.seed, "weights"):
-        model = create_model(recipe.model, classes, channels=shape[0], pretrained=pretrained)
+        model = build_for(recipe.model, classes, shape, pretrained)
         if not pretrained:
             initialise_(model, recipe.init)
         trace = probe(model, example)

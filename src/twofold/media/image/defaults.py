@@ -17,7 +17,6 @@ from twofold.media.defaults import (
 )
 from twofold.media.image.decoding import Picture
 from twofold.media.items import Examples, Item
-from twofold.models.own import OwnModel
 
 THUMBNAIL = 48
 """Up to this side, grey pictures are taken for digits or the like, which photos teach little."""
@@ -113,7 +112,7 @@ class ImageDefaults(Defaults):
         """The weights' own size, but less for thumbnails, and for many samples or little effort."""
         size = backbone.architecture.size
         own = math.sqrt(math.prod(size))
-        if goal.on_gpu or goal.effort == "best" or isinstance(backbone.name, OwnModel):
+        if goal.on_gpu or goal.effort == "best" or backbone.architecture.is_own:
             return own
         side = min(own, max(160 if goal.effort == "quick" else 192, 2 * self.side))
         allowed = 2.3e9 if goal.effort == "quick" else 4.6e9
@@ -122,7 +121,7 @@ class ImageDefaults(Defaults):
 
     def _size(self, backbone: Backbone, side: float, step: int) -> tuple[int, int]:
         """The data's own shape, up to 4:1, with about `side` squared pixels, if that fits."""
-        is_own, usual = isinstance(backbone.name, OwnModel), backbone.architecture.size
+        is_own, usual = backbone.architecture.is_own, backbone.architecture.size
         if is_own and self.given_size:
             return self.given_size
         if not backbone.architecture.any_size:
