@@ -57,7 +57,9 @@ def train(data, out, fatal_step="0"):
         return step(*arguments)
 
     Trainer.step, checkpoint.SECONDS_BETWEEN_SAVES, checkpoint.SHARE_OF_THE_TIME = mortal, 0, 1
-    options = {"method": "dpl+dpm", "epochs": 20, "settings": SETTINGS, "device": "cpu"}
+    options = {"method": "dpl+dpm", "epochs": 12, "device": "cpu"}
+    # Each rank's BatchNorm needs enough samples, and the average must not reach back to the start.
+    options["settings"] = SETTINGS | {"batch_size": 16, "average": 0.05}
     result = twofold.train(data, Path(out, f"rank{RANK}"), report=False, **options)
     Path(out, f"score{RANK}").write_text(str(result.test))
 

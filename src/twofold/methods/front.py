@@ -15,6 +15,8 @@ from twofold.methods.mixin import Mixin, extend_
 from twofold.methods.probe import BATCH_SIZE, Call, Trace, all_logits, ancestors
 from twofold.methods.step import Slot
 
+Blank = Callable[..., Tensor]
+
 
 def find_front(trace: Trace, trained_share: float) -> str | None:
     """The last module to freeze so that about this share of the arithmetic is trained."""
@@ -96,11 +98,12 @@ class Back(nn.Module):
             if hasattr(node, "variable"):  # a weight, such as a transformer's positions
                 node.variable.requires_grad_(False)
 
-    def forward(self, outputs: Tensor) -> Any:
-        inputs = outputs.new_empty(len(outputs), *self.input_shape, dtype=torch.float32)
+    def forward(self, outputs: Tensor, blank: Blank = Tensor.new_empty) -> Any:
+        """`blank` makes the tensors that stand in for the front's."""
+        inputs = blank(outputs, (len(outputs), *self.input_shape), dtype=torch.float32)
         self._stored.value = outputs
         try:
-            with _skipped(self._in_front, inputs):
+            with _skipped(self._in_front, inputs, blank):
                 return self.model(inputs)
         finally:
             self._stored.value = None
@@ -110,7 +113,7 @@ class Back(nn.Module):
         kept: list[Tensor] = []
         with (
             self._add_hook(lambda _, __, output: kept.append(output.clone())),
-            _skipped(self._behind, inputs),
+            _skipped(self._behind, inputs, Tensor.new_empty),
         ):
             (model or self.model)(inputs)
         return kept[0]
@@ -122,7 +125,9 @@ class Back(nn.Module):
         inputs = torch.linspace(-2, 2, 2 * math.prod(self.input_shape)).view(2, *self.input_shape)
         whole = all_logits(self.model.eval()(inputs))[0]
         with suppress(RuntimeError, IndexError, ValueError, AssertionError):
-            return torch.allclose(all_logits(self(self.run_front(inputs)))[0], whole, atol=1e-4)
+            # Uninitialised memory may happen to hold the right values, and NaN never does.
+            parts = self(self.run_front(inputs), partial(Tensor.new_full, fill_value=math.nan))
+            return torch.allclose(all_logits(parts)[0], whole, atol=1e-4)
         return False
 
 
@@ -138,13 +143,15 @@ def _skippable(trace: Trace, calls: list[Call]) -> dict[nn.Module, tuple[int, ..
 
 
 @contextmanager
-def _skipped(shapes: dict[nn.Module, tuple[int, ...]], inputs: Tensor) -> Iterator[None]:
-    def blank(shape: tuple[int, ...], *_: object, **__: object) -> Tensor:
-        return inputs.new_empty(len(inputs), *shape)
+def _skipped(
+    shapes: dict[nn.Module, tuple[int, ...]], inputs: Tensor, blank: Blank
+) -> Iterator[None]:
+    def stand_in(shape: tuple[int, ...], *_: object, **__: object) -> Tensor:
+        return blank(inputs, (len(inputs), *shape))
 
     own = {module: vars(module).get("forward") for module in shapes}
     for module, shape in shapes.items():
-        module.forward = partial(blank, shape)
+        module.forward = partial(stand_in, shape)
     try:
         yield
     finally:
