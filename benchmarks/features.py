@@ -25,11 +25,11 @@ import floors
 
 # Each regime's data, its smaller count of training samples, and its options.
 REGIMES = {
-    "photos": ("photos", 50, {"effort": "quick"}),
+    "photos": ("photos", 50, {"effort": "quick", "epochs": 10}),
     "scratch": ("thumbnails", 100, {"effort": "quick", "pretrained": False}),
     "glyphs": ("glyphs", 100, {}),
     "words": ("words", 100, {"effort": "quick"}),
-    "sounds": ("sounds", 20, {"effort": "quick"}),
+    "sounds": ("sounds", 20, {"effort": "quick", "epochs": 10}),
 }
 FINE_TUNED = "photos", "sounds"
 

@@ -3,6 +3,7 @@ import sys
 
 import hypothesis
 import pytest
+import timm
 import torch
 
 from twofold import cli
@@ -26,6 +27,14 @@ def cache(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("cache")
     monkeypatch.setenv("TWOFOLD_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture
+def random_weights(monkeypatch):
+    """They stand in for timm's published ones."""
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, _=False, **more: create(name, **more))
+    monkeypatch.setattr("twofold.models.libraries._reach_hub", lambda *_: None)
 
 
 @pytest.fixture

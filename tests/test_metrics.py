@@ -14,7 +14,7 @@ from sklearn.calibration import calibration_curve
 
 import twofold
 from twofold.recipes.recipe import Calibration, Recipe, Schedule
-from twofold.tasks.classes import Classes, usual_temperature
+from twofold.tasks.classes import Classes
 from twofold.tasks.score import Answers, accuracy_by_coverage
 from twofold.training import fit
 from twofold.training.loop import Plan, Trainer
@@ -62,14 +62,21 @@ def test_every_figure_is_its_definition_or_scikit_learns(seed, classes, count):
 def test_the_temperature_that_made_the_labels_is_found(truth):
     logits = 2 * torch.randn(20_000, 6)
     labels = torch.multinomial((logits / truth).softmax(1), 1)[:, 0]
-    found = Classes.of("abcdef").fit_temperature(logits.softmax(1).numpy(), labels, 0.1)
+    found = Classes.of("abcdef").fit_temperature(logits.softmax(1).numpy(), labels, 0.5, 0.12)
     assert found == pytest.approx(truth, rel=0.04)
+
+
+def test_a_low_temperature_over_thousands_of_classes_does_not_underflow():
+    logits = np.random.default_rng(0).normal(0, 0.1, (2, 20_000))
+    found = Classes.of("ab").tempered(softmax(logits, 1).astype(np.float32), 0.08)
+    assert found == pytest.approx(softmax(logits / 0.08, 1), rel=1e-3)
 
 
 def test_a_few_right_answers_do_not_make_a_model_certain():
     scores = np.tile(np.float32([0.8, 0.1, 0.1]), (10, 1))
-    found = Classes.of("abc").fit_temperature(scores, torch.tensor([0] * 10), 0.1)
-    assert found == pytest.approx(usual_temperature(0.1), rel=0.1)
+    prior = fit.usual_temperature(0.1), fit.TEMPERATURE_SPREAD
+    found = Classes.of("abc").fit_temperature(scores, torch.tensor([0] * 10), *prior)
+    assert found == pytest.approx(0.5, rel=0.1)
 
 
 @given(st.integers(1, 30), st.floats(0.01, 0.9), st.booleans())

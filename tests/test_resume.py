@@ -132,7 +132,7 @@ def test_a_flipped_bit_a_newer_version_and_an_unwritable_folder_are_named(digits
     content = file.read_bytes()
     for changed, message in [
         (content[:-9] + bytes([content[-9] ^ 1]) + content[-8:], "is damaged"),
-        (content.replace(b'format_version\\": 5', b'format_version\\": 9'), "version 9.*upgrade"),
+        (content.replace(b'format_version\\": 6', b'format_version\\": 9'), "version 9.*upgrade"),
     ]:
         file.write_bytes(changed)
         with refused(message):

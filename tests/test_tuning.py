@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 import timm
 import torch
-from sklearn.linear_model import Ridge
-from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from timm.optim.muon import zeropower_via_newtonschulz
 from torch import nn
 from torch.nn.functional import cross_entropy, one_hot
@@ -17,6 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from torchvision.transforms import functional as reference
 
 import twofold
+from twofold.features.ridge import ridge
 from twofold.media.image import preprocessor
 from twofold.methods.attach import find_sites, insert_
 from twofold.methods.criterion import BalancedCrossEntropy
@@ -142,10 +141,8 @@ def test_the_front_ends_where_the_share_says():
 
 
 @pytest.fixture
-def fine_tune(digits, monkeypatch):
-    """`auto`'s fine-tuning, with random weights standing in for published ones."""
-    create = timm.create_model
-    monkeypatch.setattr(timm, "create_model", lambda name, _, **more: create(name, **more))
+def fine_tune(digits, random_weights):
+    """`auto`'s fine-tuning."""
 
     def run(out, settings=None, **options):
         settings = {"input.size": [64, 64], "tune.share": 0.18, **(settings or {})}
@@ -190,7 +187,7 @@ def test_weights_that_cannot_be_downloaded_name_the_way_out(digits, tmp_path, mo
 def test_the_head_is_a_ridge_fit_in_which_classes_weigh_the_same():
     labels = torch.tensor([0] * 30 + [1] * 5 + [2] * 10)
     features = (torch.randn(45, 6) + one_hot(labels, 6)).double()
-    weight, bias, _ = Classes.of("abc").fit_linear(features, labels)
+    weight, bias, _ = ridge(features, *Classes.of("abc").regression_goals(labels, True), 0.5)
     root = np.sqrt(15 / labels.bincount()[labels].numpy())[:, None]
     x = features.double().numpy()
     x = x - np.average(x, 0, root[:, 0] ** 2)
@@ -279,13 +276,3 @@ def test_a_shift_is_by_whole_pixels_and_a_turn_is_torchvisions_on_an_oblong(monk
 def test_dpl_mixes_its_share_of_steps():
     lams = torch.stack([twofold.DPL(share=0.3).draw(2).lam for _ in range(1000)])
     assert (lams < 1).float().mean() == pytest.approx(0.3, abs=0.05)
-
-
-def test_the_heads_logits_for_a_sample_are_those_of_a_fit_without_it():
-    labels = torch.arange(90) % 3
-    features = torch.randn(90, 40) + one_hot(labels, 40)
-    *_, found = Classes.of("abc").fit_linear(features.double(), labels)
-    x = (features - features.mean(0)).double().numpy()
-    ridge = Ridge(0.5 * np.linalg.norm(x, axis=1).mean() ** 2, fit_intercept=False)
-    expected = cross_val_predict(ridge, x, one_hot(labels).numpy() - 1 / 3, cv=LeaveOneOut())
-    assert found.numpy() == pytest.approx(expected * (1 + np.log(27)), abs=1e-4)

@@ -33,7 +33,7 @@ def as_path(given: object, name: str) -> Path:
 
 Settings = TypeVar("Settings")
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 """Of the run folder as a whole. Each version only adds keys and files to the one before."""
 
 STRICT = {"extra": "forbid", "strict": True, "allow_inf_nan": False}

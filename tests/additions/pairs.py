@@ -32,9 +32,8 @@ class Pairs(Task):
     def criterion(self, targets, smoothing, balance):
         return binary_cross_entropy_with_logits
 
-    def fit_linear(self, features, targets):
-        solution = torch.linalg.lstsq(features, 2 * targets.double() - 1).solution
-        return solution.T, torch.zeros(len(self.classes)), (features @ solution).float()
+    def regression_goals(self, targets, balance):
+        return 6 * targets - 3, torch.ones(len(targets))
 
     def margins(self, logits, targets):
         return (logits * (2 * targets - 1)).float().min(1)
@@ -45,7 +44,7 @@ class Pairs(Task):
     def tempered(self, probabilities, temperature):
         return probabilities
 
-    def fit_temperature(self, found, targets, smoothing):
+    def fit_temperature(self, found, targets, usual, spread):
         return 1.0
 
     def leads(self, probabilities):

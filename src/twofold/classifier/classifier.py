@@ -16,12 +16,13 @@ from twofold.classifier.description import Description, Temperature
 from twofold.console import say
 from twofold.data.dataset import Split
 from twofold.data.inputs import each_input
-from twofold.device.hardware import Hardware
-from twofold.errors import listing, require
+from twofold.device.hardware import ONE_PASS_AT_A_TIME, Hardware
+from twofold.errors import InputError, listing, require
 from twofold.media.items import Unreadable
 from twofold.media.modality import Array, Preprocessor
 from twofold.media.store import decode_each
 from twofold.methods.probe import all_logits
+from twofold.models.layers import last_features
 from twofold.tasks.score import Answers, Evaluation
 from twofold.tasks.task import Probabilities, Values
 
@@ -121,6 +122,25 @@ class Classifier:
             yield Prediction(blank.path, label, confidence, by_name)
         yield from waiting
 
+    def embed(self, inputs: Any, *, rate: int | None = None) -> NDArray[np.float32]:
+        """`(samples, features)`: what the model's last layer is given, as the weighted mean over
+        each input's views. The inputs are those of `predict`, and an unreadable one is an error."""
+        run, found = self.hardware.for_inference(self.backbone.eval()), []
+
+        def features(batch: Tensor) -> Tensor:
+            with ONE_PASS_AT_A_TIME:
+                return last_features(self.backbone, len(self.classes), lambda: run(batch))
+
+        items, names = tee(each_input(inputs, self.modality, rate))
+        decoded = zip(decode_each(items, self.modality, self.hardware.ahead), names, strict=True)
+        while some := list(islice(decoded, self.batch_size)):
+            for array, name in some:
+                if isinstance(array, Unreadable):
+                    raise InputError(f"cannot read {name}: {array}")
+            found.append(self._mean_over_views([array for array, _ in some], features))
+        require(bool(found), "inputs", inputs, "one or more")
+        return np.concatenate(found)
+
     def evaluate(self, split: Split, advance: Callable[[int], None] | None = None) -> Evaluation:
         """`advance` is told of each sample that is done."""
 
@@ -175,17 +195,25 @@ class Classifier:
         )
 
     def _averaged(self, arrays: list[Array], run: Callable[[Tensor], Any]) -> Probabilities:
-        views = (
-            (n, *view) for n, array in enumerate(arrays) for view in self.modality.views(array)
-        )
-        totals = np.zeros((len(arrays), len(self.classes)), np.float32)
-        weights = np.zeros((len(arrays), 1), np.float32)
+        def probabilities(batch: Tensor) -> Tensor:
+            return self.task.activate(all_logits(run(batch))[0].float())
+
+        return self.tempered(self._mean_over_views(arrays, probabilities).clip(max=1))
+
+    def _mean_over_views(
+        self, arrays: list[Array], function: Callable[[Tensor], Tensor]
+    ) -> NDArray[np.float32]:
+        """The function takes a batch of the backbone's inputs."""
+        views = ((n, *view) for n, each in enumerate(arrays) for view in self.modality.views(each))
+        totals, weights = None, np.zeros((len(arrays), 1), np.float32)
         while batch := list(islice(views, self.batch_size)):
             owners, samples, given = zip(*batch, strict=True)
-            shares = np.array(given, np.float32)[:, None]
             with self.hardware.selected():
-                logits = all_logits(run(self.backbone_inputs(np.stack(samples))))[0]
-            scores = self.task.activate(logits.float()).cpu().numpy()
-            np.add.at(totals, list(owners), scores * shares)
+                found = function(self.backbone_inputs(np.stack(samples))).cpu().numpy()
+            if totals is None:
+                totals = np.zeros((len(arrays), found.shape[1]), np.float32)
+            shares = np.array(given, np.float32)[:, None]
+            np.add.at(totals, list(owners), found * shares)
             np.add.at(weights, list(owners), shares)
-        return self.tempered((totals / weights).clip(max=1))
+        assert totals is not None
+        return totals / weights

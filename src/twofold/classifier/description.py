@@ -3,13 +3,16 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+import torch
 from torch import Tensor, nn
 
 from twofold.errors import require_choice, require_positive
+from twofold.features.encoder import Encoder, LinearModel
 from twofold.methods.attach import attach_
 from twofold.methods.controls import SE, add_gates_
 from twofold.methods.dpl import DPL
 from twofold.methods.dpm import DPM
+from twofold.models.catalogue import build_for
 from twofold.recipes.recipe import Recipe
 from twofold.storage import FORMAT_VERSION, STRICT
 from twofold.tasks import TASKS
@@ -43,8 +46,8 @@ class Temperature:
     value: float
     count: int
     """Of the samples that it was fitted to."""
-    split: Literal["train", "validation"]
-    """Where those came from. The training ones had not been trained on until then."""
+    split: Literal["train", "validation", "cross_validation"]
+    """Where those came from. No training sample was answered by a model that had learned it."""
 
     def __post_init__(self) -> None:
         require_positive(self, "value")
@@ -60,6 +63,8 @@ class Description:
     classes: tuple[str, ...]
     task: str | None = None
     """None for the first of `TASKS`."""
+    feature_layers: tuple[str, ...] | None = None
+    """If the model is a linear head on a frozen network, the layers that it reads."""
     temperature: Temperature | None = None
 
     def __post_init__(self) -> None:
@@ -70,10 +75,22 @@ class Description:
     def of(cls, recipe: Recipe, task: Task) -> "Description":
         _, *others = TASKS
         name = next((name for name in others if TASKS[name] is type(task)), None)
-        attachments = Attachments.of(recipe)
         return cls(
-            architecture=recipe.model, attachments=attachments, classes=task.classes, task=name
+            architecture=recipe.model,
+            attachments=Attachments.of(recipe),
+            classes=task.classes,
+            task=name,
+            feature_layers=recipe.features.layers if recipe.features else None,
         )
+
+    def build(self, name: str, shape: tuple[int, ...], pretrained: bool = False) -> nn.Module:
+        """The model, with weights still to be fitted or loaded. `name` is the architecture's."""
+        if layers := self.feature_layers:  # the network is the same for any number of classes
+            encoder = Encoder(build_for(name, 2, shape, pretrained), layers, shape)
+            return LinearModel(encoder, len(self.classes))
+        model = build_for(name, len(self.classes), shape, pretrained)
+        self.attachments.add_layers_(model, torch.zeros(2, *shape))
+        return model
 
     def build_task(self) -> Task:
         return TASKS[self.task or next(iter(TASKS))](self.classes)

@@ -23,11 +23,14 @@ def evaluate(
     """Score a run on `data`'s test split, else its validation split, else all of it.
 
     Samples that the run trained on never count, nor do near copies of them, so the folder that was
-    trained on gives the score on what the run held out. `label_column` is by default the run's.
+    trained on gives the score on what the run held out, or else its cross-validated one.
+    `label_column` is by default the run's.
     """
     with silenced(quiet):
         classifier = load(run, model=model, device=device, precision=precision)
         folder = RunFolder(run)
         split = unseen_split(classifier, folder, read_for(classifier, folder, data, label_column))
+        if isinstance(split, Score):
+            return split
         with Progress("Scoring", len(split)) as progress:
             return classifier.evaluate(split, progress.advance).score

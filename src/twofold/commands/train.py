@@ -24,7 +24,7 @@ from twofold.training.fit import fit
 from twofold.training.timing import epochs_until
 
 _IF_OUT_OF_MEMORY = (
-    "lower batch_size (--set batch_size=N), input.size or --memory. What was saved is kept"
+    "lower input.size, --memory or, if it trains by steps, batch_size. What was saved is kept"
 )
 
 

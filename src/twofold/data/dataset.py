@@ -1,5 +1,6 @@
 """Decoded samples with their targets, divided into the splits that a run uses."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,12 +13,13 @@ from torch import Tensor
 from twofold.console import say
 from twofold.data.loading import MEMORY, Loaded, account_for_left_out
 from twofold.data.overlaps import copies_among, find_copies, score_remarks
-from twofold.data.splits import Selection, calibration_rows, choose_splits
+from twofold.data.splits import Selection, calibration_rows, choose_splits, find_clusters
 from twofold.data.table import SPLITS
 from twofold.media.defaults import Invariances
 from twofold.media.store import Store
 from twofold.tasks import choose_task
 
+MOST_FOLDS = 10
 FEWEST_TO_CALIBRATE = 8
 FEWEST_IN_VALIDATION = 50
 """To calibrate on it, and not on training samples that are set aside for a while."""
@@ -124,6 +126,28 @@ class Dataset:
     def learned(self) -> Split:
         """What the final model trains on."""
         return self.splits.get("refit", self.splits["train"])
+
+    def folds(self, split: str) -> Tensor:
+        """Each sample's fold in a cross-validation of `train` or `refit`. Copies and groups stay
+        whole, and each fold takes about the same share of every class: leaving out one sample at a
+        time would handicap its class, and understate the accuracy by points."""
+        from sklearn.model_selection import StratifiedGroupKFold
+
+        rows = self.table.rows("train")
+        if split == "refit":
+            rows += self.table.rows("validation")
+        clusters = torch.tensor(find_clusters(self.table, self._originals))[rows]
+        strata = self.task.strata(self.splits[split].targets)
+        sizes, folds = strata.unique(return_counts=True)[1], torch.zeros_like(strata)
+        count = min(
+            max(int(sizes.median()), 2), MOST_FOLDS, int(sizes.max()), len(clusters.unique())
+        )
+        if count > 1:
+            with warnings.catch_warnings(action="ignore"):  # that some class is smaller
+                parts = StratifiedGroupKFold(count).split(strata, strata.numpy(), clusters.numpy())
+                for number, (_, members) in enumerate(parts):
+                    folds[members] = number
+        return folds
 
     def count(self, split: str) -> int:
         return len(self.splits.get(split, ()))

@@ -68,7 +68,7 @@ def choose_splits(
     """
     require_classes(table)
     by_class, splits = _shuffled(table, seed), [sample.split for sample in table.samples]
-    cluster_of, share = _clusters(table, originals), selection.validation
+    cluster_of, share = find_clusters(table, originals), selection.validation
     order = _order_by_content(fingerprints, seed) if selection.by_content else None
     if order:
         by_class = {label: sorted(rows, key=order.__getitem__) for label, rows in by_class.items()}
@@ -104,10 +104,10 @@ def calibration_rows(table: Table, originals: Sequence[int], share: float, seed:
     by_class = _shuffled(table, seed + 1)
     count = sum(map(len, by_class.values()))
     by_class = {label: rows for label, rows in by_class.items() if len(rows) * share >= 0.5}
-    held = _hold_out(by_class, _clusters(table, originals), share, seed)
+    held = _hold_out(by_class, find_clusters(table, originals), share, seed)
     if not 0 < len(held) <= count / 3:
         loose = replace(table, samples=[sample._replace(group="") for sample in table.samples])
-        held = _hold_out(by_class, _clusters(loose, originals), share, seed)
+        held = _hold_out(by_class, find_clusters(loose, originals), share, seed)
     return held
 
 
@@ -146,7 +146,7 @@ def _subset(by_class: dict[str, list[int]], count: int) -> set[int]:
     return {row for rows in by_class.values() for row in rows[:count]}
 
 
-def _clusters(table: Table, originals: Sequence[int]) -> list[int]:
+def find_clusters(table: Table, originals: Sequence[int]) -> list[int]:
     """For each row, a number that it shares with all that are tied to it as copies or by group."""
     first: dict[int | str, int] = {}
     pairs = [

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
+from threading import RLock
 from typing import Any, Literal, get_args
 
 import torch
@@ -20,6 +21,9 @@ from twofold.errors import InputError, require_choice
 from twofold.private_torch import cpu_has_bfloat16
 
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
+
+ONE_PASS_AT_A_TIME = RLock()
+"""A model holds values of the pass that is running, which two threads would mix up."""
 
 
 @dataclass(frozen=True)
@@ -102,10 +106,11 @@ class Hardware:
 
     def for_inference(self, model: nn.Module) -> Callable[[Tensor], Any]:
         """The model with its present weights, in the form that runs fastest without gradients."""
-        weights = inference_weights(model, self.dtype)
+        with ONE_PASS_AT_A_TIME:  # during a pass, the model holds that one's weights
+            weights = inference_weights(model, self.dtype)
 
         def run(inputs: Tensor) -> Any:
-            with torch.no_grad(), self.autocast():
+            with ONE_PASS_AT_A_TIME, torch.no_grad(), self.autocast():
                 return torch.func.functional_call(model, weights, (inputs,), tie_weights=False)
 
         return run

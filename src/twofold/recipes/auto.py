@@ -9,11 +9,18 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from twofold.data.splits import Selection
+from twofold.errors import InputError
+from twofold.features.encoder import Features
+from twofold.media import TABLES
 from twofold.media.defaults import Backbone, Defaults, Effort, Goal
 from twofold.methods.dpm import DPM
 from twofold.recipes.duration import Counts, Rates, epochs_between_scores
 from twofold.recipes.recipe import Calibration, Optimizer, Recipe, Schedule, Tuning, with_settings
 
+MOST_FOR_FROZEN_FEATURES = 20_000
+"""Training samples. Their features are all held at once, in float64."""
+FEWEST_TO_HOLD_OUT = 2000
+"""Of fewer samples, all train a model that is cross-validated."""
 _MOST_EPOCHS: dict[Effort, int] = {"quick": 60, "normal": 700, "best": 2000}
 
 
@@ -30,12 +37,17 @@ class AutoRecipe:
     on_gpu: bool
     memory: float
     """Bytes that a training step may take."""
+    frozen: bool | None = False
+    """Whether to fit a head to frozen features. None leaves that to the effort and the data."""
+    takes_subset: bool = False
 
     def recipe(self) -> str | Recipe:
         """One of the papers' models gets the name of its paper's recipe."""
         architecture = self.backbone.architecture
         if architecture.recipe:
             return architecture.recipe
+        if self._takes_frozen_features():
+            return self._frozen_features()
         recipe = (
             self._fine_tuning() if self.pretrained and architecture.weights else self._scratch()
         )
@@ -71,6 +83,32 @@ class AutoRecipe:
     @cached_property
     def backbone(self) -> Backbone:
         return Backbone(self.model or self.defaults.model(self.goal), self.model is not None)
+
+    def _takes_frozen_features(self) -> bool:
+        has_weights = self.pretrained and self.backbone.architecture.weights is not None
+        if self.frozen and not has_weights:
+            raise InputError(
+                f"features.* needs pretrained weights, and {self.backbone.name} would start from "
+                "scratch; give --model timm/NAME"
+            )
+        if self.frozen is not None:
+            return self.frozen
+        fits = self.defaults.most_views > 0 and self.counts.train <= MOST_FOR_FROZEN_FEATURES
+        return self.effort == "quick" and has_weights and fits
+
+    def _frozen_features(self) -> Recipe:
+        is_small = self.counts.train + self.counts.test < FEWEST_TO_HOLD_OUT
+        holdout = 0 if is_small and not self.takes_subset else Selection().holdout
+        recipe = Recipe(
+            model=self.backbone.name,
+            epochs=1,
+            balance=True,
+            data=Selection(by_content=True, holdout=holdout),
+            features=Features(),
+        )
+        settings = self.defaults.for_fine_tuning(self.goal, self.backbone, views=1).items()
+        inputs = {key: value for key, value in settings if key.split(".")[0] in TABLES.values()}
+        return with_settings(recipe, inputs)
 
     def _fine_tuning(self) -> Recipe:
         count, effort, is_enlarged = self.counts.train, self.effort, self.defaults.is_enlarged

@@ -18,6 +18,7 @@ from twofold.errors import (
     require_not_negative,
     require_positive,
 )
+from twofold.features.encoder import Features
 from twofold.media import TABLES, MediaTables
 from twofold.media.augment import Augmentation
 from twofold.methods.dpl import DPL
@@ -176,6 +177,8 @@ class Recipe(MediaTables):
     calibration: Calibration = field(default_factory=Calibration)
     dpl: DPL = field(default_factory=DPL)
     dpm: DPM = field(default_factory=DPM)
+    features: Features | None = None
+    """If set, nothing is trained by steps, and the settings of those have no effect."""
 
     def __post_init__(self) -> None:
         require_positive(self, "epochs", "validate_every", "test_every")
@@ -184,6 +187,9 @@ class Recipe(MediaTables):
                 0 <= getattr(self, name) < 1, name, getattr(self, name), "at least 0 and below 1"
             )
         require(self.batch_size >= 2, "batch_size", self.batch_size, "2 or more")
+        if self.features:
+            require(self.method == "plain", "method", self.method, "plain with frozen features")
+            require(self.epochs == 1, "epochs", self.epochs, "1 with frozen features")
         drops = list(self.schedule.drops)
         early = all(drop < self.epochs for drop in drops)
         require(early, "schedule.drops", drops, f"below epochs ({self.epochs})")
@@ -247,7 +253,7 @@ def with_settings(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
     plain = to_plain(recipe.stretched(epochs) if isinstance(epochs, int) else recipe)
     for dotted, value in settings.items():
         table, _, key = dotted.partition(".")
-        if key and (table in TABLES.values() or isinstance(plain.get(table), dict)):
+        if key and (table in (*TABLES.values(), "features") or isinstance(plain.get(table), dict)):
             plain.setdefault(table, {})[key] = value
         else:
             plain[dotted] = value

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from twofold.errors import InputError, require, require_choice
+from twofold.media import TABLES
 from twofold.media.defaults import Effort
 from twofold.models.own import OwnModel
 from twofold.recipes.recipe import Recipe, as_recipe
@@ -55,6 +56,16 @@ class Request:
     @property
     def is_auto(self) -> bool:
         return self.recipe == "auto"
+
+    @property
+    def wants_frozen_features(self) -> bool | None:
+        """False if it asks for anything that only gradient steps have, and None if it is silent."""
+        others = "model", "pretrained", "seed", "precision", "refit", "balance", "data"
+        asked = {key.split(".")[0] for key, value in self.settings.items() if value != "plain"}
+        if "features" in asked:
+            return True
+        has_steps = self.variant or self.minutes or asked - {*others, *TABLES.values()}
+        return False if has_steps else None
 
     @property
     def own_model(self) -> OwnModel | None:

@@ -24,6 +24,7 @@ from twofold.data.splits import require_classes, wanted
 from twofold.data.table import Sample, Table
 from twofold.device.hardware import Hardware
 from twofold.errors import InputError, listing, require
+from twofold.features.encoder import Features, find_layers
 from twofold.media import MODALITIES, TABLES
 from twofold.media.modality import Modality
 from twofold.methods.attach import find_sites
@@ -70,7 +71,7 @@ def resolve(
 ) -> Setup:
     """`count_epochs` says how many fit in the request's minutes."""
     ((setup,),) = resolve_each([request], table, hardware, memory)
-    if request.minutes and count_epochs:
+    if request.minutes and count_epochs and not setup.unplaced.features:
         epochs = hardware.ranks.first(partial(count_epochs, setup))
         return replace(setup, unplaced=setup.unplaced.stretched(epochs))
     return setup
@@ -101,7 +102,8 @@ def resolve_each(
         _require_same_on_all(dataset, hardware)
 
     request, is_chosen, (recipe, *_) = chosen[0]
-    if is_chosen and recipe.pretrained and not {"model", "pretrained"} & request.given.keys():
+    is_fixed = request.wants_frozen_features or {"model", "pretrained"} & request.given.keys()
+    if is_chosen and recipe.pretrained and not is_fixed:
         invariances = datasets[_data_key(recipe)].invariances
         if reason := hardware.ranks.first(invariances.against_pretraining):
             say(reason)
@@ -110,7 +112,7 @@ def resolve_each(
 
     def setup(request: Request, is_chosen: bool, recipe: Recipe) -> Setup:
         dataset = datasets[_data_key(recipe)]
-        if is_chosen:
+        if is_chosen and not recipe.features:
             found = hardware.ranks.first(partial(_views, recipe, request.given, dataset))
             recipe = with_settings(recipe, found)
         if request.test_curve and not recipe.test_every:
@@ -143,6 +145,8 @@ def _base(request: Request, table: Table, hardware: Hardware) -> StrPath | Recip
         pretrained=fixed.pretrained,
         on_gpu=hardware.device.type == "cuda",
         memory=hardware.step_memory,
+        frozen=request.wants_frozen_features,
+        takes_subset=fixed.data.per_class is not None,
     )
     if request.minutes and not request.effort:
         return auto.within(60 * request.minutes, hardware.measure_speed())
@@ -247,8 +251,14 @@ def _views(recipe: Recipe, given: dict[str, Any], dataset: Dataset) -> dict[str,
 
 
 def with_places(recipe: Recipe, classes: int) -> Recipe:
-    """With the names of the front's last module, of DPL's cut, and of the DPMs' units."""
-    tune = recipe.tune
+    """With the names of the front's last module, DPL's cut, the DPMs' units and the layers read."""
+    tune, shape = recipe.tune, recipe.modality.input_shape
+    if features := recipe.features:
+
+        def choose_layers(model: nn.Module, example: Tensor) -> Features:
+            return replace(features, layers=find_layers(probe(model, example), features.layers))
+
+        return replace(recipe, features=examine_model(recipe.model, 2, shape, choose_layers))
     freezes = recipe.pretrained and (tune.share < 1 or tune.frozen is not None)
     if not freezes:
         tune = Tuning(fit_head=tune.fit_head)
@@ -264,7 +274,7 @@ def with_places(recipe: Recipe, classes: int) -> Recipe:
         dpl, dpm, _ = find_sites(trace, *placed.methods)
         return replace(placed, dpl=dpl or placed.dpl, dpm=dpm or placed.dpm)
 
-    return examine_model(recipe.model, classes, recipe.modality.input_shape, place)
+    return examine_model(recipe.model, classes, shape, place)
 
 
 def _behind_front(recipe: Recipe, trace: Trace) -> Recipe:

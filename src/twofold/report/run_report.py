@@ -18,6 +18,7 @@ from twofold.models.cost import count_parameters
 from twofold.report import plots
 from twofold.report.examples import examples
 from twofold.report.pages import write_page
+from twofold.runs.result import SCORES
 from twofold.runs.run import Finished
 from twofold.storage import write_csv
 from twofold.tasks.score import Answers, Score
@@ -31,12 +32,12 @@ THRESHOLDS = 0.5, 0.7, 0.8, 0.9, 0.95, 0.99
 
 
 def write_report(run: Finished, command: str) -> None:
-    (folder, setup, classifier, history, evaluations, _), recipe = run, run.setup.recipe
-    score, answers = evaluations.get("test") or evaluations.get("validation") or (None, None)
-    curves = {"run": [history]}
+    (folder, setup, classifier, log, evaluations), recipe = run, run.setup.recipe
+    score, answers = next((evaluations[n] for n in SCORES if n in evaluations), (None, None))
+    curves = {"run": [log.history]}
     keys = [k for k in ("validation_accuracy", "test_accuracy") if plots.has_curve(curves, k)]
-    seconds = sum(entry["train_seconds"] for entry in history)
-    training = f"{describe_training(recipe, setup.hardware)}; {seconds:,.0f} s of steps"
+    seconds = sum(entry["train_seconds"] for entry in log.history)
+    training = f"{describe_training(recipe, setup.hardware)}; {seconds:,.0f} s"
     is_guessing = bool(score and score.no_better_than_guessing)  # and so no judge of labels
     write_page(
         folder.report,
@@ -46,7 +47,7 @@ def write_report(run: Finished, command: str) -> None:
         classes=_shown_classes(score) if score else [],
         temperature=classifier.description.temperature,
         mixes=recipe.uses("dpl") or recipe.method in BLENDS,
-        curves=[plots.by_epoch(curves, key) for key in ("loss", *keys)],
+        curves=[] if recipe.features else [plots.by_epoch(curves, key) for key in ("loss", *keys)],
         answered=_answered(run, score.split, answers) if score and answers else None,
         doubts=None if is_guessing else _doubts(run),
         findings=_findings(setup.dataset),
@@ -64,8 +65,9 @@ def _shown_classes(score: Score) -> list[str]:
 
 
 def _answered(run: Finished, split: str, answers: Answers) -> dict[str, Any]:
-    table, store = run.setup.dataset.table, run.setup.dataset.splits[split].store
-    classes = run.classifier.classes
+    dataset, classes = run.setup.dataset, run.classifier.classes
+    scored = dataset.splits.get(split) or dataset.learned.subset(run.log.cross_validated_rows)
+    table, store = dataset.table, scored.store
     wrong = np.flatnonzero(~answers.are_right)
     rows = wrong[np.argsort(-answers.confidences[wrong], kind="stable")[:SHOWN]].tolist()
     shown = examples(run.classifier, store, rows, answers.guesses[rows].tolist())
@@ -85,7 +87,8 @@ def _answered(run: Finished, split: str, answers: Answers) -> dict[str, Any]:
 
 def _doubts(run: Finished) -> dict[str, Any]:
     """Write every training sample as CSV, the most doubtful first, and return those to show."""
-    folder, dataset, (margins, rivals) = run.folder, run.setup.dataset, run.margins
+    assert run.log.margins
+    folder, dataset, (margins, rivals) = run.folder, run.setup.dataset, run.log.margins
     table, store, order = dataset.table, dataset.learned.store, margins.argsort(stable=True)
     columns = (
         order.tolist(),

@@ -40,6 +40,11 @@ class Checkpoint(NamedTuple):
         return cls(tensors, {"format_version": FORMAT_VERSION, **notes})
 
     @classmethod
+    def empty(cls) -> "Checkpoint":
+        """Of a run that would start again from nothing."""
+        return cls({}, {"format_version": FORMAT_VERSION, "history": []})
+
+    @classmethod
     def read(cls, path: Path) -> "Checkpoint":
         try:
             tensors, notes = read_tensors(path)

@@ -17,6 +17,8 @@ from twofold.errors import InputError
 from twofold.recipes.recipe import load_recipe
 from twofold.runs.folder import RunFolder
 from twofold.runs.migrations import with_sketches
+from twofold.runs.result import Result
+from twofold.tasks.score import Score
 from twofold.tasks.task import Task
 
 
@@ -35,8 +37,9 @@ def read_for(
     return table
 
 
-def unseen_split(classifier: Classifier, folder: RunFolder, whole: Table) -> Split:
-    """The test split, else the validation split, else all; less what the run learned from."""
+def unseen_split(classifier: Classifier, folder: RunFolder, whole: Table) -> Split | Score:
+    """The test split, else the validation split, else all; less what the run learned from. If
+    the data is just what it learned from, its cross-validated score stands in, if it has one."""
     record, name = folder.read_record(), whole.held_out_split
     loaded = load(whole.only(name), classifier.modality, memory=0)
     table, hashes = loaded.table, loaded.fingerprints
@@ -50,6 +53,10 @@ def unseen_split(classifier: Classifier, folder: RunFolder, whole: Table) -> Spl
         name, chosen, held_out = own[0], own[1] & ~is_trained, True
     is_near = chosen & _near_copies(loaded, record, classifier.task)
     if not (rows := torch.where(chosen & ~is_near)[0].tolist()):
+        learned = zip(record.trained.tolist(), classifier.task.labels(record.targets), strict=True)
+        is_same = sorted(learned) == sorted(zip(hashes.tolist(), loaded.labels, strict=True))
+        if is_same and (score := Result.read(folder).cross_validation):
+            return score
         raise InputError(
             f"{folder.path} trained on every {table.kind} that would be scored, on a near copy "
             "of it, or on its group"

@@ -17,7 +17,6 @@ from twofold.data.table import Table
 from twofold.device.hardware import Hardware
 from twofold.errors import InputError, listing
 from twofold.media import MODALITIES
-from twofold.models.catalogue import build_for
 from twofold.models.own import ModelFunction, OwnModel, is_own_name
 from twofold.output import csv_text
 from twofold.recipes.recipe import Recipe, differences, load_recipe, to_toml
@@ -179,8 +178,7 @@ class RunFolder:
             raise InputError(f"{self.path} holds {name}, which is rebuilt without model=")
         with seeded_globally(0, "weights to be replaced"):
             name = name if own is None else OwnModel(own)
-            model = build_for(name, len(description.classes), shape)
-            description.attachments.add_layers_(model, torch.zeros(2, *shape))
+            model = description.build(name, shape)
         try:
             model.load_state_dict(weights)
         except RuntimeError as error:

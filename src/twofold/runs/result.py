@@ -11,6 +11,8 @@ from twofold.storage import from_plain, read_json
 from twofold.tasks.score import Score
 
 History = list[dict[str, Any]]
+SCORES = "test", "validation", "cross_validation"
+"""The keys of `metrics.json` that hold one, the most telling first."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +29,16 @@ class Result(Shown):
     history: History = field(repr=False)
     parameters: int | None = None
     """None for runs stored before format version 3."""
+    cross_validation: Score | None = None
+    """Of a linear head on frozen features, on its own training samples."""
 
     def __fspath__(self) -> str:
         return str(self.out)
 
     def __str__(self) -> str:
-        scores = [str(score) for score in (self.validation, self.test) if score]
+        scores = [
+            str(score) for score in (self.cross_validation, self.validation, self.test) if score
+        ]
         if self.test and self.test.no_better_than_guessing:
             scores.reverse()
         scores = scores or ["no score: the run trained on every sample"]
@@ -41,9 +47,11 @@ class Result(Shown):
     @classmethod
     def read(cls, folder: RunFolder) -> "Result":
         metrics = read_json(folder.metrics)
-        test, validation = (
-            from_plain(Score, metrics[split], folder.metrics) if metrics[split] else None
-            for split in ("test", "validation")
-        )
+        scores: dict[str, Any] = {
+            name: from_plain(Score, metrics[name], folder.metrics) if metrics.get(name) else None
+            for name in SCORES
+        }
         recipe, history = load_recipe(folder.recipe), metrics["history"]
-        return cls(folder.path, recipe, test, validation, history, metrics.get("parameters"))
+        return cls(
+            folder.path, recipe, history=history, parameters=metrics.get("parameters"), **scores
+        )

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from importlib.util import find_spec
 from typing import Any, NamedTuple, Self
 
-from torch import Tensor
+from torch import nn
 
 from twofold.classifier.classifier import Classifier
 from twofold.classifier.description import Temperature
@@ -18,12 +18,12 @@ from twofold.recipes.resolve import Setup
 from twofold.runs.checkpoint import Checkpoint, Writer
 from twofold.runs.claims import hashes_of, require_own
 from twofold.runs.folder import RunFolder
-from twofold.runs.result import History, Result
+from twofold.runs.result import SCORES, Result
 from twofold.storage import from_plain, read_json, write_json
 from twofold.tasks.score import Evaluation, Score
-from twofold.training.fit import Callback, Log
+from twofold.training.fit import Callback
+from twofold.training.log import Log
 from twofold.training.loop import Trainer
-from twofold.training.margins import Margins
 
 OnEpoch = Callable[[dict[str, Any]], object]
 
@@ -37,10 +37,8 @@ class Finished(NamedTuple):
     folder: RunFolder
     setup: Setup
     classifier: Classifier
-    history: History
+    log: Log
     evaluations: dict[str, Evaluation]
-    margins: tuple[Tensor, Tensor]
-    """Each training sample's, and its rival class."""
 
 
 def require_tensorboard(is_wanted: bool) -> None:
@@ -74,8 +72,7 @@ class Run(Callback):
         self._writer, self._grace = Writer(folder.checkpoint), STEPS_OF_GRACE
         self._signals: list[int] = []
         self._events: Any = None
-        self._facts: dict[str, Any] = {}
-        self._margins: Margins | None = None
+        self._is_compiled = False
 
     def __enter__(self) -> Self:
         return self
@@ -93,15 +90,8 @@ class Run(Callback):
 
     @contextmanager
     def training(self, trainer: Trainer, epochs_done: int) -> Iterator[None]:
-        checkpoint, self._checkpoint, self._margins = self._checkpoint, None, trainer.margins
-        self._facts = {
-            "parameters": count_parameters(trainer.model),
-            "device": str(trainer.hardware.device),
-            "precision": trainer.hardware.precision,
-            "processes": self._ranks.count,
-            "launches": self._ranks.launches,
-            "compiled": trainer.compiled is not None,
-        }
+        checkpoint, self._checkpoint = self._checkpoint, None
+        self._is_compiled = trainer.compiled is not None
         if checkpoint:
             self._advance(len(self.log.history))
             if epochs_done or checkpoint.notes["tally"]["steps"]:  # else it is from before a refit
@@ -130,6 +120,8 @@ class Run(Callback):
     def score(self, classifier: Classifier) -> dict[str, Evaluation]:
         """By split. After a refit, the validation's is that of the model before it."""
         splits, recipe, found = self.setup.dataset.splits, self.setup.recipe, {}
+        if self.log.cross_validation:
+            found["cross_validation"] = self.log.cross_validation
         if validation := self.log.validation:
             if recipe.refit:
                 validation = Evaluation(validation.score, None)
@@ -149,19 +141,21 @@ class Run(Callback):
         report: Callable[[Finished], None] | None = None,
     ) -> None:
         """Write the scores, the model and any report, and remove the checkpoint."""
-        assert self._margins
-        folder, margins = self.folder, self._margins.combined()
+        folder, model = self.folder, classifier.backbone
 
         def write() -> None:
             self._writer.wait()
+            if not self._is_begun:  # no step was taken
+                self._begin()
+                self._write_metrics(model, {})
+                Checkpoint.empty().write(folder.checkpoint)  # which marks the run as unfinished
             require_own(folder.home, results_only=not folder.replaces)  # a file may have come since
-            self._write_metrics(evaluations)
+            self._write_metrics(model, evaluations)
             folder.write_classifier(classifier)
             if report:
-                history = self.log.history
-                report(Finished(folder, self.setup, classifier, history, evaluations, margins))
+                report(Finished(folder, self.setup, classifier, self.log, evaluations))
                 if folder.wrong_labels.exists():  # so that a user's notes in it are known as such
-                    self._write_metrics(evaluations, files=hashes_of([folder.wrong_labels]))
+                    self._write_metrics(model, evaluations, files=hashes_of([folder.wrong_labels]))
             folder.end()
 
         self._ranks.first(write)
@@ -183,16 +177,19 @@ class Run(Callback):
             recipe = self.setup.recipe
             self._on_progress(epochs / (2 * recipe.epochs if recipe.refit else recipe.epochs))
 
+    def _begin(self) -> None:
+        self.folder.begin(self.setup.recipe, self.setup.dataset.table, self.setup.dataset.record)
+        self._is_begun = True
+
     def _save_checkpoint(self, trainer: Trainer, epoch: int) -> None:
         """The writer does the rest on its own thread."""
         if not self._ranks.is_first:
             return
         trainer.require_finite(epoch)
-        dataset, log = self.setup.dataset, self.log
+        log = self.log
         if not self._is_begun:
-            self.folder.begin(self.setup.recipe, dataset.table, dataset.record)
-            self._is_begun = True
-        self._write_metrics({"validation": log.validation} if log.validation else {})
+            self._begin()
+        self._write_metrics(trainer.model, {"validation": log.validation} if log.validation else {})
         temperature = log.temperature and asdict(log.temperature)
         self._writer.save(trainer, history=list(log.history), temperature=temperature)
 
@@ -207,10 +204,22 @@ class Run(Callback):
             say(f"Until it ends, {self.folder.home.path} holds the earlier run")
         leave(self._signals[-1])
 
-    def _write_metrics(self, evaluations: dict[str, Evaluation], **more: object) -> None:
-        scores = {name: asdict(evaluation.score) for name, evaluation in evaluations.items()}
-        metrics = {"test": None, "validation": None, **scores, **self._facts}
-        write_json(self.folder.metrics, metrics | {"history": self.log.history} | more)
+    def _write_metrics(
+        self, model: nn.Module, evaluations: dict[str, Evaluation], **more: object
+    ) -> None:
+        hardware = self.setup.hardware
+        metrics = {
+            **dict.fromkeys(SCORES),
+            **{name: asdict(evaluation.score) for name, evaluation in evaluations.items()},
+            "parameters": count_parameters(model),
+            "device": str(hardware.device),
+            "precision": hardware.precision,
+            "processes": self._ranks.count,
+            "launches": self._ranks.launches,
+            "compiled": self._is_compiled,
+            "history": self.log.history,
+        }
+        write_json(self.folder.metrics, metrics | more)
 
     def _log_events(self, step: int, entry: dict[str, Any]) -> None:
         """For TensorBoard. The first entry hides what an earlier start logged from that step on."""

@@ -17,10 +17,6 @@ from twofold.methods.criterion import BalancedCrossEntropy, Criterion, choose_cr
 from twofold.tasks.score import Answer, Answers, ClassScore, Score
 from twofold.tasks.task import Probabilities, Task, Values
 
-RIDGE = 0.5
-"""The penalty of the linear fit, for features scaled to unit length."""
-TEMPERATURE_SPREAD = 0.12
-"""How far the logarithm of a temperature lies from the usual one, as a standard deviation."""
 CALIBRATION_BINS = 15
 
 
@@ -55,22 +51,11 @@ class Classes(Task):
             return BalancedCrossEntropy(smoothing, targets.bincount() / len(targets))
         return choose_criterion(None, smoothing, None)
 
-    def fit_linear(self, features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Ridge regression in which every class weighs the same."""
-        classes = len(self.classes)
-        weights = (len(targets) / classes / targets.bincount()[targets]).double()[:, None]
-        mean = (weights * features).mean(0)
-        features = features - mean
-        penalty = RIDGE * features.norm(dim=1).mean().square().clamp_min(1e-12)
-        gram = features.T @ (weights * features) + penalty * torch.eye(len(mean))
-        sums = features.new_zeros(classes, len(mean)).index_add_(0, targets, weights * features)
-        # The fit's scores run from 0 to 1. This is about the margin that label smoothing asks for.
-        scale, inverse = 1 + math.log(9 * classes), torch.linalg.inv(gram)
-        solution = scale * sums @ inverse
-        leverages = weights * ((features @ inverse) * features).sum(1, keepdim=True)
-        own = scale * (one_hot(targets, classes) - 1 / classes)
-        left_out = (features @ solution.T - leverages * own) / (1 - leverages)
-        return solution, -solution @ mean, left_out.float()
+    def regression_goals(self, targets: Tensor, balance: bool) -> tuple[Tensor, Tensor]:
+        classes, counts = len(self.classes), targets.bincount()[targets]
+        weights = len(targets) / classes / counts if balance else torch.ones(len(targets))
+        lead = 1 + math.log(9 * classes)  # about what label smoothing asks for
+        return lead * (one_hot(targets, classes).double() - 1 / classes), weights
 
     def margins(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         best, rivals = logits.scatter(1, targets[:, None], -torch.inf).max(1)
@@ -81,22 +66,22 @@ class Classes(Task):
 
     def tempered(self, probabilities: Values, temperature: float) -> Values:
         """Temperature scaling (Guo et al., arXiv:1706.04599), which changes no answer."""
-        raised = probabilities ** (1 / temperature)
+        top = probabilities.amax(-1) if isinstance(probabilities, Tensor) else probabilities.max(-1)
+        raised = (probabilities / top[..., None]) ** (1 / temperature)  # so that not all underflow
         return raised / raised.sum(-1)[..., None]
 
-    def fit_temperature(self, found: Probabilities, targets: Tensor, smoothing: float) -> float:
-        """The most probable one. A hundred samples hold only a few mistakes, or none, so a prior
-        keeps it near the usual value until the samples say otherwise."""
+    def fit_temperature(
+        self, found: Probabilities, targets: Tensor, usual: float, spread: float
+    ) -> float:
         from scipy.optimize import minimize_scalar
 
         logs = torch.from_numpy(found).double().clamp_min(1e-30).log()
-        usual = usual_temperature(smoothing)
 
         def cost(step: float) -> float:
             misfit = cross_entropy(logs / (usual * math.exp(step)), targets, reduction="sum")
-            return misfit.item() + (step / TEMPERATURE_SPREAD) ** 2 / 2
+            return misfit.item() + (step / spread) ** 2 / 2
 
-        return round(usual * math.exp(minimize_scalar(cost, bounds=(-1, 2)).x), 3)
+        return round(usual * math.exp(minimize_scalar(cost, bounds=(-2, 3)).x), 3)
 
     def leads(self, probabilities: Probabilities) -> NDArray[Any]:
         return np.ptp(np.sort(probabilities)[:, -2:], axis=1)
@@ -152,11 +137,6 @@ class Classes(Task):
         for (label, guess), count in sorted(pairs.items()):
             matrix[self.classes[label]][self.classes[guess]] = count
         return matrix
-
-
-def usual_temperature(smoothing: float) -> float:
-    """Label smoothing leaves a model about this much too modest."""
-    return min(0.4 + smoothing, 1) if smoothing else 1.0
 
 
 def _calibration_error(answers: Answers) -> float:

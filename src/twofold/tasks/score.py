@@ -65,7 +65,7 @@ class Score(Shown):
     accuracy: float
     count: int
     split: str
-    """`test`, `validation`, or `all` for data without such a split."""
+    """`test`, `validation`, `cross_validation`, or `all` for data without splits."""
     trained_on: int
     """Samples left out of the score because the run trained on them, or on identical files."""
     unreadable: int = 0
@@ -103,6 +103,8 @@ class Score(Shown):
 
     @property
     def samples(self) -> str:
+        if self.split == "cross_validation":
+            return f"{self.count:,} training samples, by cross-validation"
         text = f"{self.count:,} " + ("samples" if self.split == "all" else f"{self.split} samples")
         if self.held_out:
             text += " that the run held out"

@@ -51,9 +51,8 @@ class Task(ABC):
         """The loss, for these training targets, which are on the model's device."""
 
     @abstractmethod
-    def fit_linear(self, features: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """A last layer in closed form: its weight, its bias, and each sample's logits under the
-        fit that leaves that sample out."""
+    def regression_goals(self, targets: Tensor, balance: bool) -> tuple[Tensor, Tensor]:
+        """The logits that a least-squares fit aims at, and each sample's weight in it."""
 
     @abstractmethod
     def margins(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
@@ -69,7 +68,10 @@ class Task(ABC):
     def tempered(self, probabilities: Values, temperature: float) -> Values: ...
 
     @abstractmethod
-    def fit_temperature(self, found: Probabilities, targets: Tensor, smoothing: float) -> float: ...
+    def fit_temperature(
+        self, found: Probabilities, targets: Tensor, usual: float, spread: float
+    ) -> float:
+        """The most probable one, if its logarithm lies about that of `usual` by `spread`."""
 
     @abstractmethod
     def leads(self, probabilities: Probabilities) -> NDArray[Any]:

@@ -4,8 +4,6 @@ import gc
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +15,7 @@ from twofold.console import Progress, say
 from twofold.data.dataset import Dataset, Split
 from twofold.device.hardware import Hardware
 from twofold.errors import InputError
+from twofold.features.ridge import ridge
 from twofold.media.items import spread, spread_by_class
 from twofold.methods.attach import find_sites, insert_
 from twofold.methods.controls import BLENDS, add_gates_
@@ -28,22 +27,19 @@ from twofold.models.compact import Whitening
 from twofold.recipes.duration import MOST_FOR_THE_HEAD
 from twofold.recipes.recipe import Recipe
 from twofold.seeds import seeded_globally
-from twofold.tasks.score import Evaluation
 from twofold.tasks.task import Task
+from twofold.training.closed_form import fit_closed_form
 from twofold.training.feed import Feed, StoredFeed
+from twofold.training.log import Log
 from twofold.training.loop import Network, Plan, Trainer
 from twofold.training.margins import Margins
 from twofold.training.summary import describe_run, describe_training
 
-
-@dataclass
-class Log:
-    """What `fit` has found so far. Given one that is not empty, it goes on from there."""
-
-    history: list[dict[str, Any]] = field(default_factory=list)
-    temperature: Temperature | None = None
-    validation: Evaluation | None = None
-    """Of the last epoch before any refit, and None until then."""
+HEAD_PENALTY = 0.5
+"""Of the ridge fit at which a pretrained model's new classifier starts."""
+TEMPERATURE_SPREAD = 0.12
+"""A hundred samples hold only a few mistakes, or none, so this narrow prior keeps the temperature
+near the usual one until they say otherwise."""
 
 
 class Callback:
@@ -83,6 +79,8 @@ def fit(
 def _fit_stage(
     stage: str, dataset: Dataset, recipe: Recipe, hardware: Hardware, log: Log, callback: Callback
 ) -> Classifier:
+    if recipe.features:
+        return fit_closed_form(stage, dataset, recipe, hardware, log)
     split, aside, done = dataset.splits[stage], dataset.calibration_rows, len(log.history)
     network = build_network(recipe, split, dataset.task, hardware)
     if stage == "refit":
@@ -96,6 +94,7 @@ def _fit_stage(
     say(f"Training: {describe_training(recipe, hardware)}{slow}")
     with callback.training(trainer, done):
         _train(trainer, dataset, stage, done, log, callback)
+    log.margins = trainer.margins.combined()
     return network.classifier.calibrated(log.temperature)
 
 
@@ -187,7 +186,8 @@ def _fit_head_(
     features = torch.cat(seen).double() if seen else torch.empty(0)
     if features.shape != (len(rows), head.in_features):
         return None
-    weight, bias, logits = classifier.task.fit_linear(features, targets[rows])
+    goals = classifier.task.regression_goals(targets[rows], balance=True)
+    weight, bias, logits = ridge(features, *goals, HEAD_PENALTY)
     head.weight.copy_(weight)
     head.bias.copy_(bias)
     return rows, targets[rows], logits
@@ -239,6 +239,11 @@ def _calibrate_and_score(
     return figures
 
 
+def usual_temperature(smoothing: float) -> float:
+    """Label smoothing leaves a model about this much too modest."""
+    return min(0.4 + smoothing, 1) if smoothing else 1.0
+
+
 def _calibrate(trainer: Trainer, dataset: Dataset) -> Temperature | None:
     """Fit a temperature to the model as it is now, on samples that it has not learned from."""
     rows, recipe = dataset.calibration_rows, trainer.recipe
@@ -253,5 +258,6 @@ def _calibrate(trainer: Trainer, dataset: Dataset) -> Temperature | None:
         found = classifier.task.activate(logits.float()).cpu().numpy()
     else:
         found = np.stack(classifier.map_probabilities(split, lambda scores, _: scores))
-    value = classifier.task.fit_temperature(found, split.targets, recipe.label_smoothing)
+    usual = usual_temperature(recipe.label_smoothing)
+    value = classifier.task.fit_temperature(found, split.targets, usual, TEMPERATURE_SPREAD)
     return Temperature(value=value, count=len(split), split="train" if rows else "validation")

@@ -16,7 +16,9 @@ def describe_run(recipe: Recipe, dataset: Dataset, classifier: Classifier) -> di
     if streamed := sum(split.store.streamed for split in splits.values()):
         data += f"; {streamed:,} do not fit --memory, and stream from disk"
     start = "pretrained" if recipe.pretrained else "from scratch"
-    if recipe.tune.frozen:
+    if recipe.features:
+        start += f", frozen, read at {listing(recipe.features.layers or ())}"
+    elif recipe.tune.frozen:
         start += f", frozen up to {recipe.tune.frozen}"
     method: str = recipe.method
     if recipe.uses("dpl"):
@@ -27,7 +29,9 @@ def describe_run(recipe: Recipe, dataset: Dataset, classifier: Classifier) -> di
     if changes and recipe.tune.views:
         changes += f", in {recipe.tune.views} fixed views"
     calibration = "none: there are too few samples" if recipe.calibration.share else "none"
-    if dataset.calibrates_on_validation:
+    if recipe.features:
+        calibration = "by cross-validation"
+    elif dataset.calibrates_on_validation:
         calibration = "on the validation split"
     elif rows := dataset.calibration_rows:
         calibration = f"on {len(rows):,} training samples, before they are learned"
@@ -42,6 +46,8 @@ def describe_run(recipe: Recipe, dataset: Dataset, classifier: Classifier) -> di
 
 
 def describe_training(recipe: Recipe, hardware: Hardware) -> str:
+    if recipe.features:
+        return f"a linear head by ridge regression, on features from {hardware}"
     return (
         f"{counted(recipe.epochs, 'epoch')} of {recipe.optimizer.name} "
         f"in batches of {recipe.batch_size}, on {hardware}, seed {recipe.seed}"
